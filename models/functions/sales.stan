@@ -1,0 +1,34 @@
+// The sale level, y ~ normal(X * beta + alpha[area], sigma), from sufficient statistics.
+
+/** Prior precisions of the sale coefficients: a constant, plus each smooth's penalty. */
+vector prior_precision(data vector base, data matrix penalty, vector smooth_sd) {
+  if (cols(penalty) == 0) {
+    return base;
+  }
+  return base + penalty * inv_square(smooth_sd);
+}
+
+/**
+ * Log density of the sales' departures from their area means, which no area effect touches.
+ *
+ * @param within a factor of the within-area scatter of [X y]
+ * @param count sales less areas that have a sale
+ */
+real within_lpdf(data matrix within, vector beta, real sigma, data real count) {
+  return -count * log(sigma) - 0.5 * dot_self(within * append_row(-beta, 1)) / square(sigma);
+}
+
+/**
+ * Log density of the area means of the residuals y - X * beta - alpha.
+ *
+ * @param n sales in each area; an area with none adds nothing
+ * @param sold how many areas have a sale
+ */
+real between_lpdf(vector residual, real sigma, data vector n, data real sold) {
+  return -sold * log(sigma) - 0.5 * dot_product(n, square(residual)) / square(sigma);
+}
+
+/** How many areas have a sale. */
+real count_sold(data vector n) {
+  return sum(fmin(n, 1));
+}

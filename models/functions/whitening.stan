@@ -1,0 +1,86 @@
+// Changes of variables from roughly standard normal `raw` values to the model's parameters.
+// Their constants come from the pre-fit. Each adds its own Jacobian, so the posterior is the
+// same whatever the constants are: poor ones only slow the sampler.
+
+/**
+ * Scales as knee * |sinh(x)|: logarithmic where the data tell a scale from zero, and linear
+ * below, where a log would leave a long flat tail. The density is even in x.
+ *
+ * @param map centre of x, spread of x and knee, one entry a scale
+ */
+vector scales_jacobian(vector raw, data array[] vector map) {
+  vector[rows(raw)] x = map[1] + map[2] .* raw;
+  jacobian += sum(log(cosh(x)));
+  return map[3] .* abs(sinh(x));
+}
+
+/**
+ * A value between two bounds.
+ *
+ * @param map centre and spread of its logit
+ */
+real bounded_jacobian(real raw, data array[] real map, data array[] real bounds) {
+  real t = map[1] + map[2] * raw;
+  jacobian += log_inv_logit(t) + log1m_inv_logit(t);
+  return bounds[1] + (bounds[2] - bounds[1]) * inv_logit(t);
+}
+
+/**
+ * The terms in which the pre-fit's means and spreads follow the variance parameters.
+ *
+ * @param knee the size below which tau is lost in the noise
+ */
+vector features(real sigma, real tau, real rho, data real knee) {
+  return [1, log(sigma), log(hypot(tau, knee)), rho]';
+}
+
+/**
+ * All regression coefficients, the sale terms first.
+ *
+ * @param at the result of features()
+ * @param precision current prior precisions of the sale coefficients
+ * @param map 1: mean by feature; 2: log spread by feature; 3: square root of the covariance.
+ *   With smooth terms, 3 is a rotation, 4 is the posterior precision and 5 the prior precisions
+ *   that it includes; otherwise 4 and 5 are empty.
+ */
+vector coefficients_jacobian(vector raw, vector at, vector precision,
+                             data tuple(matrix, matrix, matrix, matrix, vector) map) {
+  int P = rows(raw);
+  vector[P] centre = map.1 * at;
+  vector[P] log_spread = map.2 * at;
+  vector[P] offsets = map.3 * (raw .* exp(log_spread));
+  jacobian += sum(log_spread);
+  if (rows(map.5) > 0) {
+    vector[P] change = append_row(precision - map.5, zeros_vector(P - rows(precision)));
+    matrix[P, P] root = cholesky_decompose(add_diag(map.4, change));
+    jacobian += -sum(log(diagonal(root)));
+    offsets = mdivide_right_tri_low((offsets - mdivide_left_tri_low(root, change .* centre))', root)';
+  }
+  return centre + offsets;
+}
+
+/**
+ * Area effects, each scaled by its standard deviation given all the others. That is the noise of
+ * the mean price where sales are many and tau where there are none, so one form serves both.
+ *
+ * @param map 1: mean by feature and coefficient; 2: each area's count of sales, and the diagonal
+ *   of its prior precision as a quadratic in rho
+ */
+vector effects_jacobian(vector raw, vector at, vector coef, real sigma, real tau, real rho,
+                        data tuple(matrix, matrix) map) {
+  vector[4] weight = append_row(inv_square(sigma), [1, rho, square(rho)]' * inv_square(tau));
+  vector[rows(raw)] precision = map.2 * weight;
+  jacobian += -0.5 * sum(log(precision));
+  return map.1 * append_row(at, coef) + raw ./ sqrt(precision);
+}
+
+/**
+ * Positive values.
+ *
+ * @param map centre and spread of their logs
+ */
+vector positive_jacobian(vector raw, data array[] vector map) {
+  vector[rows(raw)] x = map[1] + map[2] .* raw;
+  jacobian += sum(x);
+  return exp(x);
+}

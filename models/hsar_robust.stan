@@ -1,0 +1,105 @@
+// HSAR with heavy-tailed errors.
+//
+//   y     = X * beta + alpha[area] + e,   e ~ student_t(nu, 0, sigma)
+//   alpha = intercept + (I - rho * W)^-1 * (Z * gamma + u),   u ~ normal(0, tau)
+//
+// The intercept is integrated out while sampling, and drawn afterwards.
+functions {
+  #include functions/whitening.stan
+  #include functions/sales.stan
+  #include functions/spatial.stan
+}
+data {
+  // Sales. X is centred.
+  int<lower=1> N;                            // sales
+  int<lower=1> J;                            // areas
+  int<lower=0> K;                            // sale terms
+  vector[N] y;
+  matrix[N, K] X;
+  array[N] int<lower=1, upper=J> area;
+
+  // Areas. Z is centred.
+  int<lower=0> M;                            // area terms
+  matrix[J, M] Z;
+  int<lower=0> W_links;
+  tuple(vector[W_links], array[W_links] int, array[J + 1] int) W;  // weights, in CSR form
+  array[2] real rho_bounds;
+  int<lower=1> T;
+  vector[T] log_det_series;                  // Chebyshev series of log|I - rho * W|
+
+  // Priors
+  array[2] real intercept_prior;             // mean, sd
+  vector[K] beta_mean;
+  vector<lower=0>[K] beta_precision;         // zero where a smooth's penalty stands in
+  int<lower=0> S;                            // smooth scales
+  matrix<lower=0>[K, S] penalty;
+  array[2] vector[S] smooth_sd_prior;        // degrees of freedom, scale
+  array[2] vector[M] gamma_prior;            // mean, sd
+  array[2] real sigma_prior;                 // degrees of freedom, scale
+  array[2] real tau_prior;                   // degrees of freedom, scale
+  array[2] real rho_prior;                   // beta shapes
+  array[2] real nu_prior;                    // shape, rate
+
+  // Pre-fit: constants of the changes of variables in functions/whitening.stan
+  int<lower=0> P;                            // coefficients that are sampled
+  array[3] vector[2 + S] scale_map;
+  tuple(matrix[P, 4], matrix[P, 4], matrix[P, P], matrix[S > 0 ? P : 0, S > 0 ? P : 0],
+        vector[S > 0 ? K : 0]) coef_map;
+  array[2] real rho_map;
+  tuple(matrix[J, 4 + P], matrix[J, 4]) effect_map;
+  array[2] vector[1] nu_map;
+}
+transformed data {
+  vector[J] row_sums = sum_rows(W);
+}
+parameters {
+  vector[2 + S] scale_raw;
+  real rho_raw;
+  vector[1] nu_raw;
+  vector[P] coef_raw;
+  vector[J] alpha_raw;
+}
+transformed parameters {
+  vector[K] beta;
+  vector[M] gamma;
+  vector[J] alpha;
+  real sigma;
+  real tau;
+  real rho = bounded_jacobian(rho_raw, rho_map, rho_bounds);
+  real nu = 1 + positive_jacobian(nu_raw, nu_map)[1];
+  vector[S] smooth_sd;
+  {
+    vector[2 + S] scale = scales_jacobian(scale_raw, scale_map);
+    // Sample the sd of normal errors that would carry the same information.
+    real noise = scale[1];
+    sigma = noise * sqrt((nu + 1) / (nu + 3));
+    jacobian += 0.5 * log((nu + 1) / (nu + 3));
+    tau = scale[2];
+    smooth_sd = tail(scale, S);
+    vector[4] at = features(noise, tau, rho, scale_map[3, 2]);
+    vector[P] coef = coefficients_jacobian(
+      coef_raw, at, prior_precision(beta_precision, penalty, smooth_sd), coef_map);
+    beta = head(coef, K);
+    gamma = segment(coef, K + 1, M);
+    alpha = effects_jacobian(alpha_raw, at, coef, noise, tau, rho, effect_map);
+  }
+}
+model {
+  y ~ student_t(nu, X * beta + alpha[area], sigma);
+
+  vector[3] sums = sar_sums(alpha - intercept_prior[1], Z * gamma, rho, W, row_sums);
+  sums ~ field(tau, intercept_prior[2], J);
+  target += log_det(rho, rho_bounds, log_det_series);
+
+  beta ~ normal(beta_mean, inv_sqrt(prior_precision(beta_precision, penalty, smooth_sd)));
+  gamma ~ normal(gamma_prior[1], gamma_prior[2]);
+  sigma ~ student_t(sigma_prior[1], 0, sigma_prior[2]);
+  tau ~ student_t(tau_prior[1], 0, tau_prior[2]);
+  smooth_sd ~ student_t(smooth_sd_prior[1], 0, smooth_sd_prior[2]);
+  (rho - rho_bounds[1]) / (rho_bounds[2] - rho_bounds[1]) ~ beta(rho_prior[1], rho_prior[2]);
+  nu ~ gamma(nu_prior[1], nu_prior[2]);
+}
+generated quantities {
+  real intercept = level_rng(
+    sar_sums(alpha - intercept_prior[1], Z * gamma, rho, W, row_sums), tau, intercept_prior);
+}

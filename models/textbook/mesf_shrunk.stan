@@ -1,0 +1,76 @@
+// Multilevel Moran eigenvector spatial filter that shrinks every candidate, the finer patterns most.
+//
+//   y     = X * beta + alpha[area] + e,   e ~ normal(0, sigma)
+//   alpha = intercept + Z * gamma + E * delta + u,   u ~ normal(0, tau)
+//   delta ~ normal(0, omega * eigenvalue_ratio^kappa)
+//
+// The plain form, one row a sale: copy it, change it and pass it as `stan_file`.
+data {
+  // Sales. X is centred.
+  int<lower=1> N;                            // sales
+  int<lower=1> J;                            // areas
+  int<lower=0> K;                            // sale terms
+  vector[N] y;
+  matrix[N, K] X;
+  array[N] int<lower=1, upper=J> area;
+
+  // Areas. Z is centred.
+  int<lower=0> M;                            // area terms
+  matrix[J, M] Z;
+  int<lower=0> V;                            // Moran eigenvectors
+  matrix[J, V] E;
+  vector<lower=0>[V] eigenvalue_ratio;       // |lambda| / largest lambda
+
+  // Priors
+  array[2] real intercept_prior;             // mean, sd
+  vector[K] beta_mean;
+  vector<lower=0>[K] beta_precision;         // zero where a smooth's penalty stands in
+  int<lower=0> S;                            // smooth scales
+  matrix<lower=0>[K, S] penalty;
+  array[2] vector[S] smooth_sd_prior;        // degrees of freedom, scale
+  array[2] vector[M] gamma_prior;            // mean, sd
+  array[2] real sigma_prior;                 // degrees of freedom, scale
+  array[2] real tau_prior;                   // degrees of freedom, scale
+  array[2] real omega_prior;                 // degrees of freedom, scale
+  array[2] real kappa_prior;                 // shape, rate
+
+  vector<lower=0>[K] beta_unit;              // a typical size of each coefficient, to sample in
+  int<lower=0, upper=1> keep_log_lik;
+}
+transformed data {
+  real y_centre = mean(y);
+  real y_unit = sd(y);
+}
+parameters {
+  real<offset=y_centre, multiplier=y_unit> intercept;
+  vector<multiplier=beta_unit>[K] beta;
+  vector<multiplier=gamma_prior[2] / 2.5>[M] gamma;
+  real<lower=0> omega;
+  real<lower=0> kappa;
+  vector<multiplier=omega * pow(eigenvalue_ratio, kappa)>[V] delta;
+  vector<offset=y_centre, multiplier=y_unit>[J] alpha;
+  real<lower=0> sigma;
+  real<lower=0> tau;
+  vector<lower=0>[S] smooth_sd;
+}
+model {
+  y ~ normal_id_glm(X, alpha[area], beta, sigma);
+  alpha ~ normal(intercept + Z * gamma + E * delta, tau);
+
+  vector[K] precision = S > 0 ? beta_precision + penalty * inv_square(smooth_sd) : beta_precision;
+  intercept ~ normal(intercept_prior[1], intercept_prior[2]);
+  beta ~ normal(beta_mean, inv_sqrt(precision));
+  gamma ~ normal(gamma_prior[1], gamma_prior[2]);
+  sigma ~ student_t(sigma_prior[1], 0, sigma_prior[2]);
+  tau ~ student_t(tau_prior[1], 0, tau_prior[2]);
+  smooth_sd ~ student_t(smooth_sd_prior[1], 0, smooth_sd_prior[2]);
+  delta ~ normal(0, omega * pow(eigenvalue_ratio, kappa));
+  omega ~ student_t(omega_prior[1], 0, omega_prior[2]);
+  kappa ~ gamma(kappa_prior[1], kappa_prior[2]);
+}
+generated quantities {
+  vector[keep_log_lik ? N : 0] log_lik;
+  for (i in 1:rows(log_lik)) {
+    log_lik[i] = normal_lpdf(y[i] | X[i] * beta + alpha[area[i]], sigma);
+  }
+}

@@ -1,0 +1,48 @@
+"""Bayesian hierarchical-spatial house-price models.
+
+Names load on first use, so that importing the package is instant.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pyhedonic import datasets as datasets
+    from pyhedonic import prepare as prepare
+    from pyhedonic import priors as priors
+    from pyhedonic import simulate as simulate
+    from pyhedonic import zoo as zoo
+    from pyhedonic.errors import ConvergenceWarning as ConvergenceWarning
+    from pyhedonic.errors import DataWarning as DataWarning
+    from pyhedonic.errors import InputError as InputError
+    from pyhedonic.errors import StanError as StanError
+    from pyhedonic.fitting import fit as fit
+    from pyhedonic.fitting import stan_data as stan_data
+    from pyhedonic.results.compare import compare as compare
+    from pyhedonic.results.fit import Fit as Fit
+    from pyhedonic.results.summary import summarize as summarize
+
+_MODULES = ("datasets", "prepare", "priors", "simulate", "zoo")
+_HOMES = {
+    "fit": "fitting",
+    "stan_data": "fitting",
+    "Fit": "results.fit",
+    "compare": "results.compare",
+    "summarize": "results.summary",
+    **dict.fromkeys(("ConvergenceWarning", "DataWarning", "InputError", "StanError"), "errors"),
+}
+__all__ = [*_MODULES, *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,46 @@
+"""Sparse factorisations of many weighted sums of the same few matrices."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import SuperLU, splu
+
+from pyhedonic.arrays import Array
+
+# Every sum here is positive definite or diagonally dominant up to scaling, so it needs no pivoting.
+_NO_PIVOTING = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}, "panel_size": 2, "relax": 2}
+
+
+@dataclass(frozen=True)
+class Factor:
+    lu: SuperLU
+    order: Array
+
+    def log_det(self) -> Array:
+        return np.log(self.lu.U.diagonal()).sum()
+
+    def solve(self, right: Array) -> Array:
+        solution = np.empty(right.shape)
+        solution[self.order] = self.lu.solve(right[self.order])
+        return solution
+
+
+class Pencil:
+    """Finds the shared pattern and a fill-reducing order once."""
+
+    def __init__(self, matrices: Sequence[sparse.sparray]) -> None:
+        size = matrices[0].shape[0]
+        pattern = sparse.csc_array(sum(abs(matrix) for matrix in matrices))
+        dominant = sparse.csc_array(pattern + sparse.diags_array(pattern.sum(axis=1) + 1))
+        self._order = np.argsort(splu(dominant, permc_spec="MMD_AT_PLUS_A", **_NO_PIVOTING).perm_c)
+        self._pattern = sparse.csc_array(dominant[self._order][:, self._order]).sorted_indices()
+        rows = self._order[self._pattern.indices]
+        columns = self._order[np.repeat(np.arange(size), np.diff(self._pattern.indptr))]
+        self._values = np.array([sparse.csr_array(matrix)[rows, columns] for matrix in matrices])
+
+    def factor(self, *weights: complex) -> Factor:
+        layout = (np.array(weights) @ self._values, self._pattern.indices, self._pattern.indptr)
+        matrix = sparse.csc_array(layout, shape=self._pattern.shape)
+        return Factor(splu(matrix, permc_spec="NATURAL", **_NO_PIVOTING), self._order)

@@ -1,0 +1,42 @@
+"""Where the shipped files are, and how files get written."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pyhedonic.errors import InputError
+
+FilePath = str | os.PathLike[str]
+
+
+def shipped(folder: str) -> Path:
+    """`models` or `data`: inside an installed package, and beside the package in a checkout."""
+    package = Path(__file__).parent
+    return package / folder if (package / folder).is_dir() else package.parent / folder
+
+
+def require_writable(path: FilePath) -> Path:
+    target = Path(path).expanduser().resolve()
+    if target.is_dir():
+        raise InputError(f"{path} is a folder. Give a file name.")
+    if not target.parent.is_dir():
+        raise InputError(f"Cannot write {path}: the folder {target.parent} does not exist. Create it first.")
+    if not os.access(target.parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: the folder {target.parent} is read-only. Choose another.")
+    return target
+
+
+@contextmanager
+def atomic(path: FilePath) -> Iterator[Path]:
+    """A scratch path that replaces `path` once the block has finished without error."""
+    target = require_writable(path)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".pyhedonic-") as folder:
+        scratch = Path(folder, target.name)
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        if target.exists():
+            scratch.chmod(target.stat().st_mode)
+        scratch.replace(target)

@@ -1,0 +1,157 @@
+"""The checked design: everything a model needs from the user's tables, matched by id."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pyhedonic.arrays import Array
+from pyhedonic.errors import InputError, some, tell
+from pyhedonic.inputs import areas as area_input
+from pyhedonic.inputs import columns, ids, terms
+from pyhedonic.inputs import weights as weights_input
+from pyhedonic.inputs.areas import Areas
+from pyhedonic.inputs.formula import Formula, Part
+from pyhedonic.inputs.terms import TermMatrix
+from pyhedonic.limits import require_within
+
+
+@dataclass(frozen=True)
+class Design:
+    """Sales keep the user's order and index, and hold only the columns that the model reads."""
+
+    formula: Formula
+    sales: pd.DataFrame
+    X: TermMatrix
+    areas: Areas
+    area_terms: TermMatrix
+    W: sparse.csr_array | None
+    notes: tuple[str, ...]
+
+    @cached_property
+    def y(self) -> Array:
+        return self.formula.response.values(self.sales)
+
+    @cached_property
+    def area(self) -> Array:
+        """The position of each sale's innermost area."""
+        return self.areas.locate(self.sales)[:, -1]
+
+    @cached_property
+    def order(self) -> Array:
+        """The sales by area and then by content, so that sums do not depend on the user's order."""
+        content = self.sales.drop(columns=self.areas.levels).assign(**{"": self.y})
+        return np.lexsort((pd.util.hash_pandas_object(content, index=False).to_numpy(), self.area))
+
+    @cached_property
+    def z_mean(self) -> Array:
+        return self.area_terms[:].mean(axis=0)
+
+    @cached_property
+    def Z(self) -> Array:
+        """The area terms, centred over all areas."""
+        return self.area_terms[:] - self.z_mean
+
+    @property
+    def graph(self) -> sparse.csr_array:
+        assert self.W is not None
+        return self.W
+
+
+def row_faults(table: pd.DataFrame, parts: Sequence[Part]) -> columns.Faults:
+    """Missing cells and, in the other rows, terms that have no finite value."""
+    faults = columns.missing(table)
+    whole = ~np.any([np.zeros(len(table), dtype=bool), *faults.values()], axis=0)
+    for part in parts:
+        for fault, rows in part.faults(table[whole] if faults else table).items():
+            faults[fault] = np.zeros(len(table), dtype=bool)
+            faults[fault][whole] = rows
+    return faults
+
+
+def _levels(area: str | Sequence[str]) -> list[str]:
+    levels = [area] if isinstance(area, str) else list(area) if isinstance(area, list | tuple) else []
+    if not levels or not all(isinstance(level, str) for level in levels) or len(set(levels)) < len(levels):
+        raise InputError(f"`area` must name the column of area ids, or list distinct columns, not {area!r}.")
+    return levels
+
+
+def _usable_sales(
+    sales: pd.DataFrame, faults: columns.Faults, drop_invalid: bool, notes: list[str]
+) -> pd.DataFrame:
+    if not faults:
+        return sales
+    found = columns.describe(faults, sales.index)
+    bad = np.any(list(faults.values()), axis=0)
+    if bad.all():
+        raise InputError(f"No sale is usable: {found}.")
+    if not drop_invalid:
+        raise InputError(f"In the sales, {found}. Correct those rows, or drop them with drop_invalid=True.")
+    notes.append(tell(f"Dropped {bad.sum():,} of {len(sales):,} sales: {found}."))
+    return columns.take(sales[~bad], sales.columns, "sales")
+
+
+def _usable_areas(areas: Areas, part: Part, W: sparse.csr_array | None, notes: list[str]) -> Areas:
+    """The areas with every term present, filled from the neighbours in `W` if that is given."""
+    if W is not None and (gaps := columns.missing(areas.table)):
+        areas = area_input.filled(areas, W)
+        notes.append(tell(f"Filled from neighbours: {columns.describe(gaps, areas.ids, 'area')}."))
+    if faults := row_faults(areas.table, [part]):
+        remedy = "" if W is not None else ", or fill missing numbers from neighbours with fill_areas=True"
+        raise InputError(f"In the areas, {columns.describe(faults, areas.ids, 'area')}. Correct them{remedy}.")
+    return areas
+
+
+def build(
+    formula: str,
+    sales: pd.DataFrame,
+    areas: pd.DataFrame | None,
+    area: str | Sequence[str],
+    *,
+    needs_graph: bool,
+    sale_columns: Sequence[str] = (),
+    weights: weights_input.Weights = "queen",
+    row_standardize: bool = True,
+    drop_invalid: bool = False,
+    fill_areas: bool = False,
+) -> Design:
+    parsed, levels, graph = Formula.parse(formula), _levels(area), weights_input.read(weights)
+    require_within("sales", len(columns.require_table(sales, "sales")))
+    if len(sales) < 3:
+        raise InputError(f"There are {len(sales)} sales, and a fit needs at least 3.")
+    if areas is None and needs_graph and not isinstance(graph, str) and not parsed.area.columns:
+        areas = pd.DataFrame({levels[-1]: graph.ids})
+    known = None if areas is None else area_input.from_table(areas, levels, parsed.area.columns)
+
+    notes: list[str] = []
+    sales, faults = area_input.assign(sales, known, levels)
+    needed = [*parsed.left.columns, *parsed.sale.columns, *sale_columns, *levels]
+    sales = columns.take(sales, needed + (parsed.area.columns if known is None else []), "sales")
+    sales = _usable_sales(sales, faults | row_faults(sales, [parsed.left, parsed.sale]), drop_invalid, notes)
+    if known is None:
+        known = area_input.from_rows(sales, levels, parsed.area.columns)
+
+    W = None
+    if needs_graph or (fill_areas and columns.missing(known.table)):
+        W = weights_input.matrix(graph, known.ids, known.geometry, row_standardize)
+    known = _usable_areas(known, parsed.area, W if fill_areas else None, notes)
+    if W is not None and needs_graph and len(alone := weights_input.islands(W)):
+        notes.append(tell(f"Islands, which have no neighbour: {some(known.ids[alone])}."))
+
+    area_terms = terms.learn(parsed.area, known.table)
+    if area_terms.smooths:
+        raise InputError(f"{area_terms.smooths[0].name} is among the area terms. Move it before the '|'.")
+    X = terms.learn(parsed.sale, sales)
+    require_within("areas times terms", len(known) * (X.width + area_terms.width))
+    design = Design(parsed, sales, X, known, area_terms, W if needs_graph else None, tuple(notes))
+    if (stray := design.area < 0).any():
+        raise InputError(
+            f"{stray.sum():,} sales have a {levels[-1]!r} that is not among the areas: "
+            f"{ids.mismatch(sales[levels[-1]][stray], pd.Index(known.paths[levels[-1]]))}"
+        )
+    if np.ptp(design.y) == 0:
+        raise InputError(f"{parsed.left.expressions[0].text} is the same for every sale. Check the column.")
+    return design

@@ -1,0 +1,126 @@
+"""Coordinates in metres, and which polygon holds which point."""
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import pyproj
+import shapely
+
+from pyhedonic.arrays import Array
+from pyhedonic.errors import InputError, some
+from pyhedonic.inputs import columns
+
+_LONGITUDE, _LATITUDE = {"lon", "longitude"}, {"lat", "latitude"}
+
+
+def degree_order(names: list[str]) -> list[int] | None:
+    """The positions of longitude and latitude among column names, if both are there."""
+    folded = [str(name).casefold() for name in names]
+    found = [[i for i, name in enumerate(folded) if name in kind] for kind in (_LONGITUDE, _LATITUDE)]
+    return [positions[0] for positions in found] if all(found) else None
+
+
+def local_crs(lon: Array, lat: Array) -> pyproj.CRS:
+    """An azimuthal equidistant projection centred on some points given in degrees."""
+    if np.abs(lat).max() > 90 or np.abs(lon).max() > 360:
+        raise InputError(
+            f"Longitude and latitude must be degrees, but reach {np.abs(lon).max():g} and "
+            f"{np.abs(lat).max():g}. Check that they are not swapped, and set the CRS of projected "
+            "coordinates or name their columns x and y."
+        )
+    middle = np.degrees(np.angle(np.exp(1j * np.radians(lon)).sum()))  # safe across the date line
+    return pyproj.CRS(proj="aeqd", lon_0=round(middle, 3), lat_0=round(float(lat.mean()), 3), datum="WGS84")
+
+
+def metric_crs(geometry: gpd.GeoSeries) -> pyproj.CRS | None:
+    """A CRS in true metres for this geometry. Geometry without a CRS is planar, and stays as it is."""
+    crs = geometry.crs
+    if crs is None:
+        return None
+    if crs.is_projected and crs.axis_info[0].unit_conversion_factor == 1:
+        projection = pyproj.Proj(crs)
+        west, south, east, north = geometry.total_bounds
+        factors = projection.get_factors(*projection((west + east) / 2, (south + north) / 2, inverse=True))
+        # Web Mercator is in metres by name only.
+        if max(abs(factors.meridional_scale - 1), abs(factors.parallel_scale - 1)) < 0.005:
+            return crs
+    bounds = geometry.iloc[:: max(1, len(geometry) // 100_000)].bounds.dropna()
+    corners = gpd.GeoSeries.from_xy(bounds["minx"], bounds["miny"], crs=crs)
+    if not crs.is_geographic:
+        corners = corners.to_crs(4326)
+    return local_crs(corners.x.to_numpy(), corners.y.to_numpy())
+
+
+def reproject(geometry: gpd.GeoSeries, crs: pyproj.CRS | None) -> gpd.GeoSeries:
+    if (geometry.crs is None) != (crs is None):
+        raise InputError(
+            "One layer has a coordinate reference system and another has none, so they cannot be "
+            "overlaid. Give it one with GeoDataFrame.set_crs."
+        )
+    return geometry if geometry.crs == crs else geometry.to_crs(crs)
+
+
+def in_metres(geometry: gpd.GeoSeries) -> gpd.GeoSeries:
+    return reproject(geometry, metric_crs(geometry))
+
+
+def find_geometry(table: pd.DataFrame) -> gpd.GeoSeries | None:
+    """A table's geometry: its own, or points from lon/lat (degrees) or x/y (planar) columns."""
+    if isinstance(table, gpd.GeoSeries):
+        return table
+    if isinstance(table, gpd.GeoDataFrame) and table.active_geometry_name in table.columns:
+        return table.geometry
+    names = list(table.columns)
+    folded = [str(name).casefold() for name in names]
+    degrees = degree_order(names)
+    pair = degrees or [folded.index(axis) for axis in "xy" if axis in folded]
+    if len(pair) < 2:
+        return None
+    x, y = (table[names[position]] for position in pair)
+    for axis in (x, y):
+        columns.require_numeric(columns.plain(axis))
+    x, y = (axis.to_numpy(dtype=float, na_value=np.nan) for axis in (x, y))
+    points = np.where(np.isfinite(x + y), shapely.points(x, y), None)
+    return gpd.GeoSeries(points, index=table.index, crs=4326 if degrees else None)
+
+
+def require_geometry(table: pd.DataFrame, what: str) -> gpd.GeoSeries:
+    """A table's geometry, with none of it missing."""
+    geometry = find_geometry(table)
+    if geometry is None:
+        raise InputError(f"The {what} need a geometry, or columns lon and lat (degrees) or x and y (planar).")
+    require_present(geometry, what)
+    return geometry
+
+
+def require_present(geometry: gpd.GeoSeries, what: str) -> None:
+    if (absent := (geometry.isna() | geometry.is_empty).to_numpy()).any():
+        raise InputError(f"These {what} have no geometry: {some(geometry.index[absent])}. Supply or remove them.")
+
+
+def are_polygons(geometry: gpd.GeoSeries | None) -> bool:
+    return geometry is not None and bool((shapely.get_dimensions(geometry.array) == 2).any())
+
+
+def repaired(geometry: gpd.GeoSeries) -> Array:
+    """The shapes, with self-crossing rings and the like mended."""
+    shapes = geometry.to_numpy().copy()
+    broken = ~shapely.is_valid(shapes) & ~shapely.is_missing(shapes)
+    shapes[broken] = shapely.make_valid(shapes[broken], method="structure", keep_collapsed=False)
+    return shapes
+
+
+def containing(points: gpd.GeoSeries, polygons: gpd.GeoSeries) -> Array:
+    """The position of the polygon that holds each point, or -1. On a border the first one wins."""
+    shapes = reproject(points, polygons.crs).to_numpy().copy()
+    extended = shapely.get_type_id(shapes) > 0
+    shapes[extended] = shapely.point_on_surface(shapes[extended])
+    polygon, point = shapely.STRtree(shapes).query(repaired(polygons), predicate="intersects")
+    found = np.full(len(shapes), len(polygons))
+    np.minimum.at(found, point, polygon)
+    return np.where(found < len(polygons), found, -1)
+
+
+def centres(geometry: gpd.GeoSeries) -> Array:
+    """Centroids in metres."""
+    return shapely.get_coordinates(shapely.centroid(in_metres(geometry).array))

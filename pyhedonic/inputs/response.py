@@ -1,0 +1,118 @@
+"""The left side of a formula, and the way back from it to a price."""
+
+import ast
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pyhedonic.arrays import Array
+from pyhedonic.errors import InputError
+from pyhedonic.inputs import columns
+from pyhedonic.inputs.expressions import Expression
+
+# function: (link, factor outside it, shift inside it)
+_LINKS = {
+    "log": ("log", 1.0, 0.0),
+    "log1p": ("log", 1.0, 1.0),
+    "log2": ("log", 1 / math.log(2), 0.0),
+    "log10": ("log", 1 / math.log(10), 0.0),
+    "sqrt": ("sqrt", 1.0, 0.0),
+}
+
+
+def _call(node: ast.expr) -> tuple[str, ast.expr] | None:
+    match node:
+        case ast.Call(func=ast.Name(id=name) | ast.Attribute(value=ast.Name(id="np"), attr=name), args=[inner]):
+            return name, inner
+    return None
+
+
+def _peel_affine(node: ast.expr) -> tuple[float, float, ast.expr]:
+    """Write the node as factor * inner + shift, for constants factor and shift."""
+    if (call := _call(node)) and call[0] == "I":
+        return _peel_affine(call[1])
+    match node:
+        case ast.BinOp(left=inner, op=op, right=ast.Constant(value=int(c) | float(c))) if c:
+            steps = {ast.Mult: (c, 0), ast.Div: (1 / c, 0), ast.Add: (1, c), ast.Sub: (1, -c)}
+        case ast.BinOp(left=ast.Constant(value=int(c) | float(c)), op=op, right=inner) if c:
+            steps = {ast.Mult: (c, 0), ast.Add: (1, c), ast.Sub: (-1, c)}
+        case _:
+            return 1.0, 0.0, node
+    if type(op) not in steps:
+        return 1.0, 0.0, node
+    (a, b), (factor, shift, inner) = steps[type(op)], _peel_affine(inner)
+    return a * factor, a * shift + b, inner
+
+
+@dataclass(frozen=True)
+class Response:
+    """y = outer[0] * link(inner[0] * quantity + inner[1]) + outer[1].
+
+    The quantity is what is left when no more can be undone: usually a column, or else an
+    expression such as `price / floor_area`.
+    """
+
+    expression: Expression
+    link: str
+    outer: tuple[float, float]
+    inner: tuple[float, float]
+    core: ast.expr
+
+    @classmethod
+    def of(cls, expression: Expression) -> "Response":
+        factor, shift, node = _peel_affine(expression.tree)
+        if (call := _call(node)) and call[0] in _LINKS:
+            link, outside, inside = _LINKS[call[0]]
+            a, b, core = _peel_affine(call[1])
+            return cls(expression, link, (factor * outside, shift), (a, b + inside), core)
+        return cls(expression, "identity", (factor, shift), (1.0, 0.0), node)
+
+    @property
+    def name(self) -> str:
+        return self.expression.source(self.core)
+
+    @property
+    def is_log(self) -> bool:
+        return self.link == "log"
+
+    def values(self, table: pd.DataFrame) -> Array:
+        """y for each row."""
+        y = pd.Series(self.expression.evaluate(self.expression.tree, table), name=self.expression.text)
+        columns.require_numeric(y)
+        return y.to_numpy(dtype=float)
+
+    def quantity(self, table: pd.DataFrame) -> Array:
+        return np.asarray(self.expression.evaluate(self.core, table), dtype=float)
+
+    def require_invertible(self) -> None:
+        if any(isinstance(node, ast.Call | ast.Pow) for node in ast.walk(self.core)) and not (
+            self.expression.column(self.core)
+        ):
+            raise InputError(
+                f"Cannot undo {self.name} to give prices. Use {', '.join(_LINKS)} or arithmetic with "
+                "constants on the left side of the formula."
+            )
+
+    def invert(self, y: Array) -> Array:
+        """The quantity that gives y."""
+        x = (y - self.outer[1]) / self.outer[0]
+        x = np.exp(x) if self.is_log else np.maximum(x, 0) ** 2 if self.link == "sqrt" else x
+        return (x - self.inner[1]) / self.inner[0]
+
+    def expected(self, mean: Array, variance: Array) -> Array:
+        """The mean of the quantity when y has these moments and, for a log, is normal."""
+        m, v = (mean - self.outer[1]) / self.outer[0], variance / self.outer[0] ** 2
+        x = np.exp(m + v / 2) if self.is_log else m**2 + v if self.link == "sqrt" else m
+        return (x - self.inner[1]) / self.inner[0]
+
+    def log_jacobian(self, y: Array) -> Array:
+        """log |dy / d quantity|, which puts a density of y on the scale of the quantity."""
+        x = (y - self.outer[1]) / self.outer[0]
+        slope = -x if self.is_log else -np.log(2 * x) if self.link == "sqrt" else np.zeros_like(x)
+        return slope + math.log(abs(self.outer[0] * self.inner[0]))
+
+    def percent(self, effect: Array) -> Array:
+        """An effect on a log response, as a percent of the price."""
+        return 100 * np.expm1(effect / self.outer[0])

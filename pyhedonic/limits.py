@@ -1,0 +1,22 @@
+"""The sizes past which input is refused, before memory runs out."""
+
+from pyhedonic.errors import InputError
+
+# what: (limit, remedy)
+LIMITS = {
+    "sales": (20_000_000, "Fit each market separately with ph.fit_many."),
+    "areas": (100_000, "Use larger areas, or fit each market separately with ph.fit_many."),
+    "links between areas": (5_000_000, "Use sparse weights, such as contiguity or nearest neighbours."),
+    "columns of terms": (3_000, "Leave ids out of the formula; a grouping this fine belongs in `area`."),
+    "areas times terms": (50_000_000, "Use fewer terms or larger areas."),
+    "sales times terms passed to Stan": (200_000_000, "Use fewer terms, or a model on the fast path."),
+    "stored draws (chains x draws x parameters)": (500_000_000, "Ask for fewer draws or chains."),
+    "values in one result": (500_000_000, "Ask for fewer draws, rows or terms at a time."),
+    "areas for a dense matrix": (5_000, "Use a stock model, which keeps the graph sparse."),
+}
+
+
+def require_within(what: str, size: int) -> None:
+    limit, remedy = LIMITS[what]
+    if size > limit:
+        raise InputError(f"Too many {what}: {size:,}, and the limit is {limit:,}. {remedy}")

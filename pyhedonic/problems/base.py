@@ -1,0 +1,259 @@
+"""What every model offers once it is bound to a design."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from pyhedonic import priors as prior_rules
+from pyhedonic.algebra.moments import Moments, add_by_area
+from pyhedonic.arrays import Array, Rows, blocks, in_threads
+from pyhedonic.errors import InputError, some
+from pyhedonic.inputs.design import Design
+from pyhedonic.inputs.terms import dependent_columns
+from pyhedonic.limits import require_within
+from pyhedonic.priors import HalfT, Normal, Priors, as_array
+
+# Parameters in the user's units, with draws on the last axis. "coef" is beta and then smooth_coef.
+Draws = Mapping[str, Array]
+# Stan's inputs by name. Each is worked out only if the program declares it.
+Inputs = dict[str, Callable[[], Any]]
+# A variable's dimension and the labels along it.
+Axis = tuple[str, Sequence[Any] | pd.Index]
+
+
+def normal_log_density(residual: Array, variance: Array) -> Array:
+    return -0.5 * (np.log(2 * np.pi * variance) + residual**2 / variance)
+
+
+def require_independent(scatter: Array, names: Sequence[str], over: str) -> None:
+    """Refuse constant or collinear columns, given their centred scatter."""
+    if constant := [name for name, squares in zip(names, np.diag(scatter), strict=True) if squares <= 0]:
+        raise InputError(f"These terms are constant over the {over}: {some(constant)}. Remove them.")
+    for column, others in dependent_columns(scatter).items():
+        raise InputError(
+            f"These terms are collinear over the {over}: {names[column]!r} follows from "
+            f"{some(names[k] for k in others)}. Remove one of them."
+        )
+
+
+@dataclass(frozen=True)
+class Pull:
+    """What an area's sales say of a shift in its effect: log likelihood gains h * shift - P * shift^2 / 2."""
+
+    h: Array
+    P: Array
+
+    def posterior(self, mean: Array | float, variance: Array | float) -> tuple[Array, Array]:
+        """The shift's mean and variance, from a normal prior for it."""
+        k = 1 / (1 + self.P * variance)
+        return k * (mean + variance * self.h), k * variance
+
+    def gain(self, mean: Array | float, variance: Array | float) -> Array:
+        """The log likelihood gained on average over that prior."""
+        inflation = 1 + self.P * variance
+        return 0.5 * ((self.h**2 * variance + (2 * self.h - self.P * mean) * mean) / inflation - np.log(inflation))
+
+
+class Problem(ABC):
+    """y = discount * (X beta + alpha[area]) + error. The discount is 1 except in the flood models."""
+
+    default_draws: ClassVar[int] = 1000
+    # Dimensions too long for the default summary.
+    long_axes: ClassVar[set[str]] = {"area", "sale", "basis", "eigenvector"}
+
+    def __init__(self, design: Design, priors: Priors | None) -> None:
+        self.design = design
+        self.y_sd = float(np.std(design.y[design.order], ddof=1))
+        self.penalty = design.X.penalties
+        self._free = ~self.penalty.any(axis=1).to_numpy()
+        scatter = self.moments.total_scatter(design.Z)
+        names = np.array([*design.X.names, *design.X.basis_names, *design.area_terms.names], dtype=object)
+        checked = np.flatnonzero(np.r_[self._free, np.ones(design.Z.shape[1], dtype=bool)])
+        require_independent(scatter[np.ix_(checked, checked)], list(names[checked]), "sales")
+        self.x_sd = np.sqrt(np.diag(scatter)[: design.X.width] / (len(design.y) - 1))
+        self.residual_sd = float(np.sqrt(scatter[-1, -1] / len(design.y)))
+        if self.residual_sd < 1e-9 * self.y_sd:
+            raise InputError(
+                f"The terms give {design.formula.left.expressions[0].text} exactly. "
+                "Remove any that is made from the price, or use more sales than terms."
+            )
+        self.priors = prior_rules.resolve(self.default_priors(), priors)
+
+    @cached_property
+    def moments(self) -> Moments:
+        return self.moments_of(self.design.y)
+
+    def moments_of(self, y: Array) -> Moments:
+        design = self.design
+        return Moments.of(design.X, y, design.area, design.order, len(design.areas))
+
+    # ---- Before sampling
+
+    def wide_normals(self, names: Sequence[str], sds: Array) -> dict[str, Normal]:
+        return {name: Normal(0.0, 2.5 * self.y_sd / sd) for name, sd in zip(names, sds.tolist(), strict=True)}
+
+    def default_priors(self) -> dict[str, Any]:
+        names = self.design.X.names
+        return {
+            "intercept": Normal(float(self.moments.pilot[-1]), 2.5 * self.y_sd),
+            "beta": self.wide_normals(names, self.x_sd[: len(names)]),
+            "sigma": HalfT(3, self.y_sd),
+            "smooth_sd": dict.fromkeys(self.penalty.columns, HalfT(3, self.y_sd)),
+        }
+
+    @cached_property
+    def sale_prior(self) -> tuple[Array, Array]:
+        """The sale coefficients' prior means, and their precisions before the penalties are added."""
+        mean, sd = as_array(self.priors["beta"])
+        bases = self.design.X.width - len(mean)  # their columns have an sd of 1
+        return np.r_[mean, np.zeros(bases)], np.r_[sd, np.full(bases, 2.5 * self.y_sd)] ** -2 * self._free
+
+    def sale_precision(self, smooth_sd: Array) -> Array:
+        return self.sale_prior[1] + self.penalty.to_numpy() @ smooth_sd**-2
+
+    def centred_rows(self) -> Array:
+        require_within("sales times terms passed to Stan", len(self.design.y) * self.design.X.width)
+        return self.design.X[:] - self.moments.x_mean
+
+    def inputs(self) -> Inputs:
+        design = self.design
+        return {
+            "N": lambda: len(design.y),
+            "J": lambda: len(design.areas),
+            "K": lambda: design.X.width,
+            "S": lambda: self.penalty.shape[1],
+            "y": lambda: design.y,
+            "X": self.centred_rows,
+            "area": lambda: design.area + 1,
+            "n": lambda: self.moments.n,
+            "penalty": self.penalty.to_numpy,
+            "beta_mean": lambda: self.sale_prior[0],
+            "beta_precision": lambda: self.sale_prior[1],
+            "beta_unit": lambda: self.y_sd / np.where(self._free, self.x_sd, 1),
+            "keep_log_lik": lambda: 1,
+        } | {f"{name}_prior": prior.copy for name, prior in self._prior_arrays().items()}
+
+    def _prior_arrays(self) -> dict[str, Array]:
+        return {name: as_array(prior) for name, prior in self.priors.items() if name != "beta"}
+
+    def digits(self) -> int:
+        """Enough significant figures in CmdStan's output for five of a posterior sd."""
+        moments = self.moments
+        spare = moments.count - np.count_nonzero(moments.n)
+        noise = min(self.residual_sd, np.sqrt(moments.scatter[-1, -1] / spare) if spare else np.inf)
+        ratio = np.abs(self.design.y).max() * np.sqrt(moments.count) / max(noise, 1e-12 * self.y_sd)
+        return int(np.clip(np.ceil(5 + np.log10(ratio)), 8, 17))
+
+    def axes(self) -> dict[str, Axis]:
+        """The labelled vectors of the posterior."""
+        X = self.design.X
+        return {
+            "beta": ("term", X.names),
+            "smooth_coef": ("basis", X.basis_names),
+            "smooth_sd": ("penalty", list(self.penalty.columns)),
+            "alpha": ("area", self.design.areas.ids),
+        }
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """What was chosen from the data and must be kept with a saved fit."""
+        return {}
+
+    @property
+    def facts(self) -> list[str]:
+        """Lines for the description of a fit."""
+        return []
+
+    @property
+    def price_effects(self) -> list[str]:
+        """The coefficients that are, by themselves, the effect of their term on y."""
+        return ["beta"]
+
+    # ---- After sampling
+
+    def discount(self, draws: Draws, table: pd.DataFrame, rows: Rows) -> Array | float:
+        return 1.0
+
+    def residuals(self, draws: Draws, rows: Rows) -> tuple[Array, Array | float]:
+        """Some sales' residuals and discounts: a row a sale, a column a draw."""
+        design = self.design
+        value = design.X[rows] @ draws["coef"]
+        value += draws["alpha"][design.area[rows]]
+        discount = self.discount(draws, design.sales, rows)
+        if not isinstance(discount, float):
+            value *= discount
+        return np.subtract(design.y[rows, None], value, out=value), discount
+
+    def error_log_density(self, residual: Array, draws: Draws) -> Array:
+        return normal_log_density(residual, draws["sigma"] ** 2)
+
+    def errors(self, draws: Draws, count: int, rng: np.random.Generator) -> Array:
+        """Fresh errors for some sales."""
+        return draws["sigma"] * rng.standard_normal((count, len(draws["sigma"])))
+
+    def sale_blocks(self, draws: Draws) -> list[Array]:
+        """The sales in order of area, in blocks that fit the processor's cache."""
+        order = self.design.order
+        return [order[block] for block in blocks(len(order), len(draws["sigma"]))]
+
+    def area_totals(self, draws: Draws, terms: Callable[[Array, Array | float], list[Array]]) -> list[Array]:
+        """Functions of the residuals and discounts, each summed over every area's sales."""
+
+        def work(rows: Array) -> tuple[Array, list[Array]]:
+            return self.design.area[rows], terms(*self.residuals(draws, rows))
+
+        totals: list[Array] = []
+        for area, values in in_threads(work, self.sale_blocks(draws)):
+            totals = totals or [np.zeros(draws["alpha"].shape) for _ in values]
+            for total, value in zip(totals, values, strict=True):
+                add_by_area(total, area, value)
+        return totals
+
+    def held_out_sales(self, draws: Draws) -> Iterator[Callable[[], tuple[Array, Array]]]:
+        """Jobs that each give some sales and log p(sale | the other sales), its area's effect integrated out."""
+        mean, variance = self.shift_posterior(draws)
+
+        def job(rows: Array) -> tuple[Array, Array]:
+            residual, discount = self.residuals(draws, rows)
+            area, local = np.unique(self.design.area[rows], return_inverse=True)
+            if not isinstance(discount, float):
+                area, local = area[local], np.arange(len(rows))
+            # By area where the discount allows it: these are the slow operations.
+            kept = (1 - discount**2 * variance[area] / draws["sigma"] ** 2).clip(1e-12)
+            residual -= (discount * mean[area])[local]
+            residual *= residual
+            residual *= (-0.5 / (kept * draws["sigma"] ** 2))[local]
+            residual += (0.5 * np.log(kept / (2 * np.pi * draws["sigma"] ** 2)))[local]
+            return rows, residual
+
+        for rows in self.sale_blocks(draws):
+            yield lambda rows=rows: job(rows)  # type: ignore[misc]
+
+    @abstractmethod
+    def shift_posterior(self, draws: Draws) -> tuple[Array, Array]:
+        """The conditional mean and variance of each area's effect, the mean measured from its draw."""
+
+    @abstractmethod
+    def held_out_areas(self, draws: Draws, depth: int) -> Array:
+        """log p(a unit's sales | the rest) for each unit at this level, its own effect integrated out."""
+
+    @abstractmethod
+    def deviances(self, draws: Draws) -> dict[str, Array]:
+        """The conditional, complete and marginal deviance of each draw."""
+
+    @abstractmethod
+    def effects_elsewhere(self, draws: Draws, units: Array, terms: Array) -> tuple[Array, Array]:
+        """For areas that the fit never saw: the mean of their effects, and the variance that each level adds.
+
+        `units` is from `Areas.locate`, and `terms` are their centred area terms.
+        """
+
+    @property
+    def latent_effects(self) -> tuple[Any, ...]:
+        """Complete DICs are comparable between fits for which this is equal."""
+        return tuple(self.design.areas.levels), tuple(self.design.areas.ids)

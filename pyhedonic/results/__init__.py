@@ -1,0 +1,1 @@
+"""From labelled draws to diagnostics, criteria, impacts and predictions."""

@@ -1,0 +1,113 @@
+"""Several fits of the same sales, side by side."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from pyhedonic.arrays import Array
+from pyhedonic.errors import InputError
+from pyhedonic.results import loo
+from pyhedonic.results.dic import KINDS
+from pyhedonic.results.fit import Fit
+
+Fits = Mapping[str, Fit] | Sequence[Fit]
+
+
+def by_name(fits: Fits | Fit) -> dict[str, Fit]:
+    """Fits under the names given or, for a list, under their models' names."""
+    listed = list(fits.values()) if isinstance(fits, Mapping) else [fits] if isinstance(fits, Fit) else list(fits)
+    if not listed or not all(isinstance(fit, Fit) for fit in listed):
+        raise InputError("Pass one or more results of ph.fit, as a dict or a list.")
+    named = dict(fits) if isinstance(fits, Mapping) else {fit.model.name: fit for fit in listed}
+    if len(named) < len(listed):
+        raise InputError("Several of these fits have the same model. Pass a dict that names each.")
+    return named
+
+
+def _row_order(name: str, fit: Fit, first_name: str, first: Fit) -> Array:
+    """Where each of the first fit's sales is in this fit, which must have the same ones."""
+    a, b = first.problem.design, fit.problem.design
+    if len(a.y) != len(b.y):
+        raise InputError(
+            f"{first_name!r} has {len(a.y):,} sales and {name!r} has {len(b.y):,}. Criteria compare only on "
+            "the same rows: drop the incomplete ones before fitting either."
+        )
+    shared = [column for column in a.sales if column in b.sales and column not in a.areas.levels + b.areas.levels]
+    prices = [design.formula.response.quantity(design.sales) for design in (a, b)]
+    orders = [np.arange(len(a.y))]
+    if a.sales.index.is_unique and b.sales.index.is_unique:
+        orders.insert(0, b.sales.index.get_indexer(a.sales.index))
+    if shared:
+        keys = [pd.util.hash_pandas_object(design.sales[shared], index=False).to_numpy() for design in (a, b)]
+        orders.append(np.lexsort((prices[1], keys[1]))[np.argsort(np.lexsort((prices[0], keys[0])))])
+    for order in orders:
+        if (order >= 0).all() and np.allclose(prices[0], prices[1][order], rtol=1e-12, atol=0):
+            return order
+    raise InputError(
+        f"{first_name!r} ({a.formula.response.name}) and {name!r} ({b.formula.response.name}) do not model the "
+        "same prices. Fit the same rows, and write any transform in the formula, as in log(price)."
+    )
+
+
+def _area_order(name: str, fit: Fit, first: Fit, order: Array, level: str | None) -> tuple[Array, Array]:
+    """Each sale's place among this fit's sold areas, and where the first fit's areas are among them."""
+    ours, theirs = (
+        np.unique(loo.sold_units(f.problem.design, f.depth(level))[0], return_inverse=True)[1] for f in (fit, first)
+    )
+    places = np.empty(theirs.max() + 1, dtype=int)
+    places[theirs] = ours[order]
+    if ours.max() != theirs.max() or (places[theirs] != ours[order]).any():
+        raise InputError(f"{name!r} groups the sales into other areas, so compare with by='sale'.")
+    return ours, places
+
+
+def compare(fits: Fits, by: str = "sale", level: str | None = None) -> pd.DataFrame:
+    """One row a fit, best LOO first. `by` and `level` are as in `Fit.loo`.
+
+    `elpd_diff` is the shortfall from the best, and `elpd_diff_se` the standard error of that paired
+    difference. Each DIC comes with its excess over the lowest and that difference's Monte Carlo error.
+    Complete DICs are differenced only among fits with the same latent effects. If the responses are
+    different transforms of one column, all criteria are put on the scale of that column.
+    """
+    named = by_name(fits)
+    first_name, first = next(iter(named.items()))
+    orders = {name: _row_order(name, fit, first_name, first) for name, fit in named.items()}
+    responses = {name: fit.problem.design.formula.response for name, fit in named.items()}
+    mixed = len({(response.link, response.outer, response.inner) for response in responses.values()}) > 1
+
+    rows, pointwise = {}, {}
+    for name, fit in named.items():
+        y, order = fit.problem.design.y, orders[name]
+        with np.errstate(divide="ignore"):
+            jacobian = responses[name].log_jacobian(y) if mixed else np.zeros(len(y))
+        if not np.isfinite(jacobian).all():
+            raise InputError(f"The response of {name!r} has no density at a price of 0. Compare like responses.")
+        result = fit.loo(by, level)
+        unit, order = (np.arange(len(y)), order) if by == "sale" else _area_order(name, fit, first, order, level)
+        pointwise[name] = (result.elpd_i.to_numpy() + np.bincount(unit, jacobian))[order]
+        rows[name] = {"p_loo": result.p, "high_k": int((result.pareto_k > result.good_k).sum())}
+        criteria = fit.dic().to_dataframe() if fit.has_stock_equations else pd.DataFrame(np.nan, KINDS, ["dic", "mcse"])
+        for kind in KINDS:
+            rows[name][f"dic_{kind}"] = criteria.loc[kind, "dic"] - 2 * jacobian.sum()
+            rows[name][f"dic_{kind}_mcse"] = criteria.loc[kind, "mcse"]
+
+    values, table = pd.DataFrame(pointwise), pd.DataFrame.from_dict(rows, orient="index")
+    shortfall = values.rsub(values[values.sum().idxmax()], axis=0)
+    columns = {
+        "elpd_loo": values.sum(),
+        "elpd_se": np.sqrt(len(values) * values.var(ddof=0)),
+        "elpd_diff": shortfall.sum(),
+        "elpd_diff_se": np.sqrt(len(values) * shortfall.var(ddof=0)),
+        "p_loo": table["p_loo"],
+        "high_k": table["high_k"],
+    }
+    latent = pd.Series([fit.problem.latent_effects for fit in named.values()], index=table.index)
+    commonest = max(latent, key=lambda effects: (latent.tolist().count(effects), len(effects)))
+    for kind in KINDS:
+        dic, error = table[f"dic_{kind}"], table[f"dic_{kind}_mcse"]
+        peers = dic.where([kind != "complete" or effects == commonest for effects in latent])
+        excess = peers - peers.min()
+        error = np.hypot(error, error[excess == 0].max()) * np.sign(excess)
+        columns |= {f"dic_{kind}": dic, f"dic_{kind}_diff": excess, f"dic_{kind}_diff_mcse": error}
+    return pd.DataFrame(columns).sort_values("elpd_diff", kind="stable").rename_axis("model")

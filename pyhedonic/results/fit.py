@@ -1,0 +1,185 @@
+"""A fitted model, and the questions that it answers."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pyhedonic.errors import InputError, require_choice
+from pyhedonic.limits import require_within
+from pyhedonic.priors import Prior
+from pyhedonic.problems.base import Draws, Problem
+from pyhedonic.results import dic, impacts, labels, loo, summary
+from pyhedonic.results.diagnostics import Diagnostics
+from pyhedonic.zoo import Model
+
+
+@dataclass(frozen=True)
+class Record:
+    """How the draws were made. `seconds` splits the wall time of the call."""
+
+    seed: int
+    sampler: dict[str, Any]
+    stan_source: dict[str, str]
+    versions: dict[str, str]
+    seconds: dict[str, float] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(eq=False, repr=False)
+class Fit:
+    """The result of `ph.fit`. `idata` holds the draws, in the user's units and ArviZ's schema."""
+
+    model: Model
+    problem: Problem
+    idata: xr.DataTree
+    diagnostics: Diagnostics
+    record: Record
+    _criteria: dict[Any, Any] = field(default_factory=dict, init=False)
+
+    @property
+    def formula(self) -> str:
+        return self.problem.design.formula.text
+
+    @property
+    def posterior(self) -> xr.Dataset:
+        return self.idata["posterior"].to_dataset()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Rows dropped, values filled, islands and any rerun of the sampler."""
+        return self.problem.design.notes + self.record.notes
+
+    @property
+    def priors(self) -> pd.Series:
+        """The priors used. That of `intercept` is for the level at the mean of the sale terms."""
+        flat: dict[str, Prior] = {}
+        for name, prior in self.problem.priors.items():
+            flat |= {name: prior} if isinstance(prior, Prior) else {f"{name}[{t}]": p for t, p in prior.items()}
+        return pd.Series(flat, name="prior", dtype=object)
+
+    @property
+    def has_stock_equations(self) -> bool:
+        return self.model.stan_file is None or self.model.same_equations
+
+    @cached_property
+    def _draws(self) -> Draws:
+        return labels.flat_draws(self.problem, self.posterior)
+
+    def draws_for(self, purpose: str) -> Draws:
+        """Flat draws, for something that is worked out in Python from the stock equations."""
+        if not self.has_stock_equations:
+            raise InputError(
+                f"{purpose} would be worked out from the stock equations of {self.model.name}, and "
+                f"{self.model.stan_file} may have others. If they still hold, as after a change of prior, say "
+                f"so: ph.zoo.{type(self.model).__name__}(stan_file=..., same_equations=True)."
+            )
+        return self._draws
+
+    def summary(self, variables: str | Sequence[str] | None = None, prob: float = 0.9) -> pd.DataFrame:
+        """Mean, sd, equal-tailed interval, R-hat and bulk ESS of each parameter.
+
+        Vectors over areas, sales, eigenvectors or spline bases appear only when named in `variables`.
+        With a log response, `percent` is the median effect on the price of the step in `percent_per`:
+        one more unit, or 1% more of a logged term. Terms inside a spatial filter have `impacts` instead.
+        """
+        posterior = self.posterior
+        if variables is None:
+            variables = [str(n) for n, v in posterior.items() if not self.problem.long_axes & set(v.dims)]
+        names = [variables] if isinstance(variables, str) else list(variables)
+        for name in names:
+            require_choice("variables", name, list(posterior))
+        return summary.estimates(self.problem, posterior[names], self.diagnostics.table, prob, self.has_stock_equations)
+
+    def dic(self) -> xr.Dataset:
+        """DIC = 2 mean D - D(posterior means), with `p_d` and the Monte Carlo error `mcse`.
+
+        D is -2 log p(y | alpha) for `kind` conditional; that less 2 log p(alpha) for complete; and
+        -2 log p(y), with the area effects integrated out, for marginal. Constants are kept.
+        """
+        if "dic" not in self._criteria:
+            self._criteria["dic"] = dic.dic(self.problem, self.draws_for("DIC"))
+        return self._criteria["dic"].copy(deep=True)
+
+    def depth(self, level: str | None) -> int:
+        """The position of a level among the `area` columns; by default the innermost."""
+        levels = self.problem.design.areas.levels
+        require_choice("level", level, [*levels, None])
+        return len(levels) - 1 if level is None else levels.index(level)
+
+    def loo(self, by: str = "sale", level: str | None = None) -> Any:
+        """PSIS leave-one-out by "sale" or by "area", as ArviZ's ELPD result.
+
+        The left-out unit's own area effect is integrated out, so areas with one sale are no trouble.
+        For nested areas, `level` names the one to leave out. A program's own `log_lik` is used as it
+        is, unless the stock equations are declared to hold.
+        """
+        require_choice("by", by, ("sale", "area"))
+        if level is not None and by == "sale":
+            raise InputError("`level` names the areas to leave out, so it needs by='area'.")
+        depth = self.depth(level) if by == "area" else None
+        if ("loo", depth) not in self._criteria:
+            total = self.diagnostics.chains * self.diagnostics.draws
+            efficiency = float(np.nan_to_num(self.diagnostics.table["ess"].mean() / total, nan=1))
+            if self.has_stock_equations or "log_likelihood" not in self.idata:
+                result = loo.from_equations(self.problem, self.draws_for("With no log_lik, LOO"), depth, efficiency)
+            else:
+                log_lik = labels.draws_last(self.idata["log_likelihood"].to_dataset()["y"])
+                result = loo.from_log_lik(self.problem.design, log_lik, depth, efficiency)
+            self._criteria["loo", depth] = result
+        return copy.deepcopy(self._criteria["loo", depth])
+
+    def impacts(self, over: str = "areas", *, percent: bool = False, terms: Sequence[str] | None = None) -> xr.Dataset:
+        """Draws of the `direct`, `indirect` and `total` effect on y of one more unit of each area term.
+
+        With S = (I - rho W)^-1 (gamma I + theta W), direct is its diagonal and total its row sums.
+        They are averaged `over` "areas" or over "sales", or kept for "each" area. `percent` turns an
+        impact x on a log response into 100 (exp(x) - 1). Summarise them with `ph.summarize`.
+        """
+        return impacts.impacts(self.problem, self.draws_for("Impacts"), self.posterior, over, percent, terms)
+
+    def to_arviz(self, *, log_likelihood: bool = False, posterior_predictive: bool = False, thin: int = 1) -> xr.DataTree:
+        """A copy of `idata` with ArviZ's per-sale groups added, for every `thin`-th draw.
+
+        The log-likelihood is conditional on the area effects. Each group holds sales x draws values.
+        """
+        kept = slice(None, None, thin)
+        tree = self.idata.isel(draw=kept, missing_dims="ignore").copy()
+        log_likelihood = log_likelihood and "log_likelihood" not in tree
+        if not (log_likelihood or posterior_predictive):
+            return tree
+        posterior, design = tree["posterior"].to_dataset(), self.problem.design
+        require_within("values in one result", len(design.y) * posterior.sizes["chain"] * posterior.sizes["draw"])
+        self.draws_for("Per-sale draws")
+        draws = labels.flat_draws(self.problem, posterior)
+        residual = self.problem.residuals(draws, slice(None))[0]
+        groups = {}
+        if log_likelihood:
+            groups["log_likelihood"] = self.problem.error_log_density(residual, draws)
+        if posterior_predictive:
+            errors = self.problem.errors(draws, len(residual), np.random.default_rng(self.record.seed))
+            groups["posterior_predictive"] = design.y[:, None] - residual + errors
+        for name, values in groups.items():
+            tree[name] = labels.with_chains(values, posterior, sale=labels.sale_labels(design)).to_dataset(name="y")
+        return tree
+
+    def describe(self) -> list[str]:
+        """What was fitted to what, in a few lines."""
+        design, checks = self.problem.design, self.diagnostics
+        empty = int((self.problem.moments.n == 0).sum())
+        program = f" (from {self.model.stan_file})" if self.model.stan_file else ""
+        size = f"{len(design.y):,} sales in {len(design.areas):,} areas" + f" ({empty:,} with no sale)" * (empty > 0)
+        run = f"{checks.chains} chains of {checks.draws:,} draws, seed {self.record.seed}"
+        return [f"{self.model.name}{program}: {self.formula}", "; ".join([size, *self.problem.facts, run]), *self.notes]
+
+    def __repr__(self) -> str:
+        table = self.summary().drop(columns=["percent_lower", "percent_upper"], errors="ignore")
+        table = table.rename(columns={"lower": "5%", "upper": "95%", "percent_per": "per"}).rename_axis(None)
+        formats = {"r_hat": "{:.3f}".format, "ess": "{:,.0f}".format}
+        text = table.to_string(max_rows=60, na_rep="", float_format="{:.4g}".format, formatters=formats)
+        return "\n".join([*self.describe(), "", text, "", repr(self.diagnostics)])

@@ -1,0 +1,109 @@
+"""Between CmdStan's arrays, the labelled tree that users get, and the flat draws that the algebra takes."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pyhedonic.arrays import Array
+from pyhedonic.errors import InputError
+from pyhedonic.inputs.design import Design
+from pyhedonic.problems.base import Draws, Problem
+
+SAMPLE = ("chain", "draw")
+# The posterior's order: what is read first comes first, and variables of a user's own program follow.
+_ORDER = ("intercept", "beta", "gamma", "theta", "shape_a", "shape_b", "sigma", "tau", "rho", "nu")
+
+
+def sale_labels(design: Design) -> Array:
+    """The sales' index where that can label them, and otherwise their positions."""
+    index = design.sales.index
+    usable = index.is_unique and (index.dtype.kind in "iu" or index.inferred_type == "string")
+    return coordinate(index) if usable else np.arange(len(index))
+
+
+def coordinate(labels: object) -> Array:
+    values = np.asarray(labels)
+    return values.astype(object) if values.dtype.kind in "UT" else values
+
+
+def _in_user_units(problem: Problem, variables: dict[str, Array]) -> dict[str, Array]:
+    """Stan saw centred X. Move the levels to raw X, and part the smooths' coefficients from the rest."""
+    beta, X = variables.get("beta"), problem.design.X
+    if beta is None or beta.shape[2:] != (X.width,):
+        return variables
+    shift = beta @ problem.moments.x_mean
+    if (intercept := variables.get("intercept")) is not None and intercept.ndim == 2:
+        intercept -= shift
+    if (alpha := variables.get("alpha")) is not None and alpha.shape[2:] == (len(problem.design.areas),):
+        alpha -= shift[..., None]
+    return variables | {"beta": beta[..., : len(X.names)], "smooth_coef": beta[..., len(X.names) :]}
+
+
+def build_tree(problem: Problem, variables: dict[str, Array], stats: dict[str, Array]) -> xr.DataTree:
+    """A tree in ArviZ's schema. It takes over the arrays."""
+    design, axes = problem.design, problem.axes()
+    variables = _in_user_units(problem, variables)
+    sample = dict(zip(SAMPLE, map(np.arange, stats["lp"].shape), strict=True))
+    sales = ("sale", sale_labels(design))
+    lengths = [len(labels) for _, labels in [*axes.values(), sales]]
+    # A variable of a user's program is labelled if only the areas, or only the sales, are as many.
+    by_length = {len(axis[1]): axis for axis in (axes["alpha"], sales) if lengths.count(len(axis[1])) == 1}
+
+    def labelled(name: str) -> xr.DataArray:
+        values = variables[name]
+        dims, coords = [], dict(sample)
+        for k, length in enumerate(values.shape[2:]):
+            options = [sales if name == "log_lik" else axes.get(name), by_length.get(length)]
+            fitting = [a for a in options if a and len(a[1]) == length and values.ndim == 3]
+            dim, labels = fitting[0] if fitting else (f"{name}_dim_{k}", np.arange(length))
+            dims.append(dim)
+            coords[dim] = coordinate(labels)
+        return xr.DataArray(values, dims=[*SAMPLE, *dims], coords=coords)
+
+    names = dict.fromkeys([*(name for name in _ORDER if name in variables), *variables])
+    posterior = {name: labelled(name) for name in names if variables[name].size}
+    groups = {}
+    if (log_lik := posterior.get("log_lik")) is not None and "sale" in log_lik.dims:
+        groups["log_likelihood"] = xr.Dataset({"y": posterior.pop("log_lik")})
+    return xr.DataTree.from_dict(
+        {
+            "posterior": xr.Dataset(posterior),
+            "sample_stats": xr.Dataset({name: (SAMPLE, values) for name, values in stats.items()}, sample),
+            "observed_data": xr.Dataset({"y": ("sale", design.y.copy())}, {"sale": sales[1]}),
+            **groups,
+        }
+    )
+
+
+def draws_last(variable: xr.DataArray) -> Array:
+    """An array whose last axis runs over every chain's draws."""
+    values = np.ascontiguousarray(variable.transpose(..., *SAMPLE).to_numpy())
+    return values.reshape(*values.shape[:-2], -1)
+
+
+class _Draws(dict[str, Array]):
+    def __missing__(self, name: str) -> Array:
+        raise InputError(f"The stock equations need {name!r}, which this Stan program does not give. Restore it.")
+
+
+def flat_draws(problem: Problem, posterior: xr.Dataset) -> Draws:
+    count = posterior.sizes["chain"] * posterior.sizes["draw"]
+    draws = _Draws({name: np.zeros((0, count)) for name, (_, labels) in problem.axes().items() if not len(labels)})
+    draws |= {str(name): draws_last(variable) for name, variable in posterior.items()}
+    draws["coef"] = np.concatenate([draws["beta"], draws["smooth_coef"]])
+    return draws
+
+
+def with_chains(values: Array, posterior: xr.Dataset, **axes: object) -> xr.DataArray:
+    """Label an array whose last axis runs over the draws. `axes` gives the other dimensions' labels."""
+    shaped = values.reshape(*values.shape[:-1], posterior.sizes["chain"], posterior.sizes["draw"])
+    coords = {dim: coordinate(labels) for dim, labels in axes.items()} | {d: posterior[d].to_numpy() for d in SAMPLE}
+    return xr.DataArray(shaped, dims=list(coords), coords=coords).transpose(*SAMPLE, ...)
+
+
+def element_names(variable: xr.DataArray) -> list[str]:
+    """`beta[age]` and so on, as ArviZ writes them."""
+    others = [variable[dim].to_numpy() for dim in variable.dims if dim not in SAMPLE]
+    if not others:
+        return [str(variable.name)]
+    return [f"{variable.name}[{', '.join(map(str, key))}]" for key in pd.MultiIndex.from_product(others)]

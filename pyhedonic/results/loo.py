@@ -1,0 +1,92 @@
+"""Leave-one-out cross-validation, by sale or by area, as ArviZ's own result."""
+
+import dataclasses
+import warnings
+from collections.abc import Callable, Iterable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pyhedonic.algebra.moments import add_by_area
+from pyhedonic.arrays import Array, blocks, in_threads
+from pyhedonic.errors import DataWarning, InputError
+from pyhedonic.inputs.design import Design
+from pyhedonic.problems.base import Draws, Problem
+from pyhedonic.results import labels, psis
+
+Jobs = Iterable[Callable[[], tuple[Any, Array]]]
+
+
+@cache
+def _blank_result() -> Any:
+    """A real result to fill in: ArviZ's constructor for it differs between releases."""
+    from arviz_stats import loo
+
+    noise = xr.Dataset({"y": ((*labels.SAMPLE, "sale"), np.random.default_rng(0).normal(0, 0.1, (1, 200, 2)))})
+    result = loo(xr.DataTree.from_dict({"posterior": noise, "log_likelihood": noise}), pointwise=True)
+    arrays = [f.name for f in dataclasses.fields(result) if isinstance(getattr(result, f.name), xr.DataArray)]
+    return dataclasses.replace(result, **dict.fromkeys(arrays))
+
+
+def as_elpd(pointwise: xr.DataArray, like: Any, **changes: Any) -> Any:
+    """An ELPD result with these pointwise values."""
+    spread = float(np.sqrt(pointwise.size * pointwise.var()))
+    totals = {"elpd": float(pointwise.sum()), "se": spread, "n_data_points": pointwise.size, "elpd_i": pointwise}
+    return dataclasses.replace(like, **totals, **changes)
+
+
+def _result(jobs: Jobs, dim: str, names: Array, draws: int, efficiency: float) -> Any:
+    if draws < 100:
+        raise InputError(f"LOO needs at least 100 draws in all, and this fit has {draws}. Ask for more.")
+
+    def work(job: Callable[[], tuple[Any, Array]]) -> tuple[Any, Array]:
+        rows, log_lik = job()
+        return rows, psis.leave_one_out(log_lik, efficiency)
+
+    values = np.empty((3, len(names)))
+    for rows, part in in_threads(work, jobs):
+        values[:, rows] = part
+    held_out, in_sample, k = (xr.DataArray(row, coords={dim: names}, dims=dim) for row in values)
+    good_k = min(1 - 1 / np.log10(draws), 0.7)
+    if poor := int((k > good_k).sum()):
+        warnings.warn(
+            f"LOO is unreliable for {poor:,} of {len(names):,} {dim}s (Pareto k above {good_k:.2f}), which "
+            "sway the fit strongly. They are in the result's `pareto_k`.",
+            DataWarning,
+            stacklevel=4,
+        )
+    p = float((in_sample - held_out).sum())
+    return as_elpd(held_out, _blank_result(), p=p, n_samples=draws, pareto_k=k, good_k=good_k, warning=poor > 0)
+
+
+def _in_blocks(log_lik: Array) -> Jobs:
+    return (partial(lambda rows: (rows, log_lik[rows].copy()), rows) for rows in blocks(*log_lik.shape))
+
+
+def sold_units(design: Design, depth: int) -> tuple[Array, Array, Array]:
+    """Each sale's unit at a level; the units that have a sale; and their labels."""
+    enclosing, names = design.areas.units(depth)
+    unit = enclosing[design.area]
+    return unit, (sold := np.unique(unit)), labels.coordinate(names[sold])
+
+
+def from_equations(problem: Problem, draws: Draws, depth: int | None, efficiency: float) -> Any:
+    """By sale if `depth` is None, and otherwise by the units at that level."""
+    count = len(draws["sigma"])
+    if depth is None:
+        return _result(problem.held_out_sales(draws), "sale", labels.sale_labels(problem.design), count, efficiency)
+    _, sold, names = sold_units(problem.design, depth)
+    return _result(_in_blocks(problem.held_out_areas(draws, depth)[sold]), "area", names, count, efficiency)
+
+
+def from_log_lik(design: Design, log_lik: Array, depth: int | None, efficiency: float) -> Any:
+    """The same from a program's own `log_lik`, in which nothing is integrated out."""
+    count = log_lik.shape[1]
+    if depth is None:
+        return _result(_in_blocks(log_lik), "sale", labels.sale_labels(design), count, efficiency)
+    unit, sold, names = sold_units(design, depth)
+    totals = np.zeros((sold[-1] + 1, count))
+    add_by_area(totals, unit[design.order], log_lik[design.order])
+    return _result(_in_blocks(totals[sold]), "area", names, count, efficiency)

@@ -1,0 +1,90 @@
+"""A simulated market from any area model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+
+from pyhedonic import fitting, zoo
+from pyhedonic.errors import InputError
+from pyhedonic.inputs import design
+from pyhedonic.inputs.weights import Weights
+from pyhedonic.limits import require_within
+from pyhedonic.prepare import lattice_hexagons
+from pyhedonic.problems.area import AreaProblem
+from pyhedonic.zoo.base import AreaModel
+
+
+@dataclass(frozen=True)
+class Market:
+    """Simulated tables, with the area ids in "area"; the formula that made them; and the true parameters."""
+
+    sales: pd.DataFrame
+    areas: gpd.GeoDataFrame
+    formula: str
+    truth: dict[str, Any]
+
+
+def _map(count: int, rng: np.random.Generator) -> gpd.GeoDataFrame:
+    """Irregular cells about a kilometre across, with six neighbours on average."""
+    side = int(np.ceil(np.sqrt(count)))
+    row, column = np.divmod(np.arange(count), side)
+    outline = lattice_hexagons(np.c_[2 * column + row % 2, 3 * row], 1000)
+    seeds = shapely.get_coordinates(shapely.centroid(outline)) + rng.uniform(-300, 300, (count, 2))
+    frame = shapely.box(*shapely.total_bounds(outline))
+    cells = shapely.get_parts(shapely.voronoi_polygons(shapely.multipoints(seeds), extend_to=frame, ordered=True))
+    return gpd.GeoDataFrame({"area": np.arange(1, count + 1)}, geometry=shapely.intersection(cells, frame))
+
+
+def market(
+    model: str | zoo.Model = "hsar",
+    *,
+    sales: int = 2000,
+    areas: int | gpd.GeoDataFrame = 100,
+    sale_terms: int = 3,
+    area_terms: int = 2,
+    empty: float = 0.0,
+    weights: Weights = "queen",
+    seed: int = 0,
+    **truth: Any,
+) -> Market:
+    """Simulate log prices from an area model, with standard normal terms x1, x2, ... and z1, z2, ...
+
+    `areas` is a count, or your own polygons. A share `empty` of them gets no sale, and the others get
+    at least one each and then uneven numbers. Set parameters by name, as in `rho=0.9` or `beta=[...]`;
+    the defaults are intercept 12, sigma 0.3, tau 0.15, rho 0.6, nu 4, omega 1, kappa 1, and random
+    coefficients. For `mesf`, every candidate eigenvector has one.
+    """
+    model, rng = fitting.as_model(model), np.random.default_rng(seed)
+    if not isinstance(model, AreaModel) or not 0 <= empty < 1:
+        raise InputError("market() needs an area model, and a share of empty areas from 0 to under 1.")
+    require_within("sales", sales)
+    require_within("areas", len(areas) if isinstance(areas, pd.DataFrame) else areas)
+    table = areas.assign(area=np.arange(1, len(areas) + 1)) if isinstance(areas, pd.DataFrame) else _map(areas, rng)
+    x, z = ([f"{letter}{k + 1}" for k in range(count)] for letter, count in (("x", sale_terms), ("z", area_terms)))
+    table = table.assign(**{name: rng.normal(size=len(table)) for name in z})
+    sold = rng.permutation(len(table))[: min(sales, max(1, round((1 - empty) * len(table))))]
+    where = np.r_[sold, rng.choice(sold, sales - len(sold), p=rng.dirichlet(np.full(len(sold), 3)))]
+    rows = pd.DataFrame(rng.normal(size=(sales, sale_terms)), columns=x)
+    rows = rows.assign(area=rng.permutation(where) + 1, price=rng.lognormal(size=sales))
+    formula = f"log(price) ~ {' + '.join(x) or 1}" + f" | {' + '.join(z)}" * bool(z)
+
+    layout = design.build(formula, rows, table, "area", needs_graph=model.needs_graph, weights=weights)
+    problem = model.unselected().bind(layout, None)
+    assert isinstance(problem, AreaProblem)
+    values = {"intercept": 12, "sigma": 0.3, "tau": 0.15, "rho": 0.6, "nu": 4, "omega": 1, "kappa": 1}
+    values = {name: value for name, value in values.items() if name in problem.priors}
+    sizes = {"beta": sale_terms} | {name: block.shape[1] for name, block in problem.columns.items()}
+    if unknown := set(truth) - {*values, *sizes}:
+        raise InputError(f"{model.name} has no parameter {unknown.pop()!r}. It has: {', '.join([*values, *sizes])}.")
+    drawn: dict[str, Any] = {name: float(truth.get(name, value)) for name, value in values.items()}
+    for name, size in sizes.items():
+        spread = problem.delta_sd(drawn.get("omega", 1), drawn.get("kappa", 1)) if name == "delta" else 0.1
+        drawn[name] = np.broadcast_to(truth.get(name, spread * rng.normal(size=size)), size).astype(float)
+    drawn["alpha"] = problem.draw_effects(drawn, rng)
+    errors = problem.errors({name: np.atleast_1d(value) for name, value in drawn.items()}, sales, rng)[:, 0]
+    y = layout.X[:] @ drawn["beta"] + drawn["alpha"][layout.area] + errors
+    return Market(rows.assign(price=np.exp(y)), table, formula, drawn)

@@ -1,0 +1,1 @@
+"""Finding CmdStan, building programs and running them. Nothing outside this package knows CmdStan."""

@@ -1,0 +1,145 @@
+"""Running a program's chains and reading their draws."""
+
+import inspect
+import math
+import tempfile
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cmdstanpy
+import numpy as np
+import orjson
+import psutil
+import stanio
+
+from pyhedonic.arrays import Array, cores
+from pyhedonic.errors import InputError, StanError, suggest
+from pyhedonic.stan.program import Program, kill
+
+# CmdStan's names for what it records of each draw, and ArviZ's.
+_STATS = {
+    "lp__": ("lp", float),
+    "accept_stat__": ("acceptance_rate", float),
+    "stepsize__": ("step_size", float),
+    "treedepth__": ("tree_depth", int),
+    "n_leapfrog__": ("n_steps", int),
+    "divergent__": ("diverging", bool),
+    "energy__": ("energy", float),
+}
+# For programs whose parameters are already close to standard normal.
+PRECONDITIONED = {"iter_warmup": 100, "metric": "unit_e", "inits": 1.5, "step_size": 0.3}
+
+
+@dataclass(frozen=True)
+class Run:
+    """Arrays whose first two axes are chain and draw, and the CPU seconds that CmdStan reports."""
+
+    variables: dict[str, Array]
+    stats: dict[str, Array]
+    seconds: float
+
+
+def require_options(options: Mapping[str, Any]) -> None:
+    known = set(inspect.signature(cmdstanpy.CmdStanModel.sample).parameters) - {"self"}
+    for name in options:
+        if ours := {"iter_sampling": "draws", "show_progress": "progress"}.get(name):
+            raise InputError(f"Use {ours}= in place of {name}=.")
+        if name not in known:
+            raise InputError(f"Neither ph.fit nor CmdStanPy has the option {name!r}. {suggest(name, sorted(known))}")
+
+
+def _jsonable(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return {str(k): _jsonable(part) for k, part in enumerate(value, start=1)}
+    array = np.asarray(value)
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        return _spelled(array)
+    array = array.astype(np.int64) if array.dtype.kind == "b" else array
+    return np.ascontiguousarray(array) if array.size and array.ndim else array.tolist()
+
+
+def _spelled(array: Array) -> Any:
+    """JSON has no infinity or NaN; CmdStan reads them from text."""
+    spelled = array.astype(object)
+    for test, word in ((np.isnan, "NaN"), (np.isposinf, "Inf"), (np.isneginf, "-Inf")):
+        spelled[test(array)] = word
+    return spelled.tolist()
+
+
+def _run_chains(executable: Path, folder: str, options: dict[str, Any]) -> list[str]:
+    """Sample in a thread, so that an interrupt can stop every chain, the queued ones too."""
+
+    def sample() -> list[str]:
+        with cmdstanpy.disable_logging():
+            return list(cmdstanpy.CmdStanModel(exe_file=executable).sample(**options).csv_files)
+
+    with ThreadPoolExecutor(1) as thread:
+        future = thread.submit(sample)
+        try:
+            return future.result()
+        finally:
+            while not future.done():
+                for child in psutil.Process().children():
+                    with suppress(psutil.Error):
+                        if any(folder in argument for argument in child.cmdline()):
+                            kill([child])
+                wait([future], timeout=0.02)
+
+
+def _read(files: list[str], kept: int, skip: Collection[str]) -> Run:
+    with Path(files[0]).open(encoding="utf-8", errors="replace") as lines:
+        header = next(line for line in lines if not line.startswith("#"))
+    variables = {name: v for name, v in stanio.parse_header(header.strip()).items() if name not in skip}
+    wanted = [column for v in variables.values() for column in range(v.start_idx, v.end_idx)]
+    # Column by chain by draw: each variable is then a view, and each parameter's draws are adjacent.
+    table = np.empty((len(wanted), len(files), kept))
+    seconds = 0.0
+    for chain, file in enumerate(files):
+        output = Path(file).read_bytes().splitlines()
+        timing = [line for line in output[-5:] if line.endswith(b"seconds (Total)")]
+        if not timing:
+            raise ValueError(f"the output of chain {chain + 1} is cut short")
+        seconds += float(timing[0].split()[1])
+        rows = [line for line in output if not line.startswith(b"#")][1:][-kept:]
+        table[:, chain] = np.loadtxt(rows, delimiter=",", usecols=wanted, comments=None, ndmin=2).T
+    arrays, start = {}, 0
+    for name, variable in variables.items():
+        if variable.type != stanio.reshape.VariableType.SCALAR:
+            raise InputError(f"{name!r} is a tuple or complex. Declare outputs as real numbers or arrays of them.")
+        stop = start + variable.end_idx - variable.start_idx
+        shaped = table[start:stop].reshape(*variable.dimensions[::-1], len(files), kept)
+        arrays[name] = shaped.transpose(-2, -1, *range(shaped.ndim - 3, -1, -1))
+        start = stop
+    stats = {new: arrays.pop(old).astype(kind) for old, (new, kind) in _STATS.items() if old in arrays}
+    return Run(arrays, stats, seconds)
+
+
+def sample(
+    program: Program, data: Mapping[str, Any], *, draws: int, progress: bool, skip: Collection[str] = (),
+    **options: Any,
+) -> Run:  # fmt: skip
+    """Keep `draws` draws a chain, after any thinning, of every variable that is not in `skip`."""
+    executable = program.executable()
+    thin = options.get("thin") or 1
+    with tempfile.TemporaryDirectory(prefix="pyhedonic-") as folder:
+        data_file = Path(folder, "data.json")
+        settings = {"output_dir": folder, "parallel_chains": min(cores(), options["chains"])} | options
+        settings |= {"data": str(data_file), "iter_sampling": draws * thin, "show_progress": progress}
+        settings.setdefault("refresh", math.ceil(draws * thin / 20) if progress else None)
+        try:
+            payload = {name: _jsonable(value) for name, value in data.items()}
+            data_file.write_bytes(orjson.dumps(payload, option=orjson.OPT_SERIALIZE_NUMPY))
+            return _read(_run_chains(executable, folder, settings), draws, skip)
+        except InputError:
+            raise
+        except (RuntimeError, OSError, ValueError, StopIteration) as error:
+            said = str(error).partition("Command and output files")[0].removeprefix("Error during sampling:")
+            cause = "\n".join(dict.fromkeys(said.strip().splitlines()))[:1500] or "a chain was killed"
+            raise StanError(
+                f"Sampling {program.path.name} failed: {cause}\nIf that does not explain it, check the free "
+                f"memory and the disk space in {Path(folder).parent}, or pass show_console=True."
+            ) from error
