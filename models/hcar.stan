@@ -4,9 +4,10 @@
 //   alpha = intercept + Z * gamma + v,   v ~ multi_normal(0, tau^2 * Q^-1)
 //   Q     = rho * (D - C) + (1 - rho) * I
 //
-// The intercept is integrated out while sampling, and drawn afterwards.
+// The intercept is integrated out of the density of alpha, and restored from its exact conditional.
 functions {
   #include functions/whitening.stan
+  #include functions/effects.stan
   #include functions/sales.stan
   #include functions/spatial.stan
 }
@@ -41,13 +42,16 @@ data {
   array[2] real tau_prior;                   // degrees of freedom, scale
   array[2] real rho_prior;                   // beta shapes
 
-  // Pre-fit: constants of the changes of variables in functions/whitening.stan
+  // Pre-fit: constants of the changes of variables in functions/
   int<lower=0> P;                            // coefficients that are sampled
   array[3] vector[2 + S] scale_map;
   tuple(matrix[P, 4], matrix[P, 4], matrix[P, P], matrix[S > 0 ? P : 0, S > 0 ? P : 0],
         vector[S > 0 ? K : 0]) coef_map;
   array[2] real rho_map;
-  tuple(matrix[J, 4 + P], matrix[J, 4]) effect_map;
+  int<lower=0, upper=1> exact;
+  tuple(matrix[J, 4 + P], matrix[J, 4], matrix[exact ? (J + 1) * (J + P + 2) : 0, 5]) effect_map;
+  int<lower=0> blend_links;
+  tuple(vector[blend_links], array[blend_links] int, array[J + 1] int) blend;
 }
 transformed data {
   real sold = count_sold(n);
@@ -58,6 +62,7 @@ parameters {
   real rho_raw;
   vector[P] coef_raw;
   vector[J] alpha_raw;
+  real intercept_raw;
 }
 transformed parameters {
   vector[K] beta;
@@ -75,9 +80,9 @@ transformed parameters {
     vector[4] at = features(sigma, tau, rho, scale_map[3, 2]);
     vector[P] coef = coefficients_jacobian(
       coef_raw, at, prior_precision(beta_precision, penalty, smooth_sd), coef_map);
-    beta = head(coef, K);
-    gamma = segment(coef, K + 1, M);
-    alpha = effects_jacobian(alpha_raw, at, coef, sigma, tau, rho, effect_map);
+    beta = part(coef, 0, K, sigma);
+    gamma = part(coef, K, M, sigma);
+    alpha = effects_jacobian(alpha_raw, at, coef, sigma, tau, rho, effect_map, blend);
   }
 }
 model {
@@ -87,6 +92,7 @@ model {
   vector[3] sums = car_sums(alpha - intercept_prior[1] - Z * gamma, rho, C, degree);
   sums ~ field(tau, intercept_prior[2], J);
   target += log_det(rho, rho_bounds, log_det_series);
+  intercept_raw ~ std_normal();
 
   beta ~ normal(beta_mean, inv_sqrt(prior_precision(beta_precision, penalty, smooth_sd)));
   gamma ~ normal(gamma_prior[1], gamma_prior[2]);
@@ -96,6 +102,6 @@ model {
   (rho - rho_bounds[1]) / (rho_bounds[2] - rho_bounds[1]) ~ beta(rho_prior[1], rho_prior[2]);
 }
 generated quantities {
-  real intercept = level_rng(
-    car_sums(alpha - intercept_prior[1] - Z * gamma, rho, C, degree), tau, intercept_prior);
+  real intercept = level(
+    intercept_raw, car_sums(alpha - intercept_prior[1] - Z * gamma, rho, C, degree), tau, intercept_prior);
 }

@@ -30,7 +30,7 @@ data {
   array[2] vector[M] gamma_prior;            // mean, sd
   array[2] real sigma_prior;                 // degrees of freedom, scale
 
-  // Pre-fit: constants of the changes of variables in functions/whitening.stan
+  // Pre-fit: constants of the changes of variables in functions/
   int<lower=0> P;                            // coefficients that are sampled
   array[3] vector[1 + S] scale_map;
   tuple(matrix[P, 4], matrix[P, 4], matrix[P, P], matrix[S > 0 ? P : 0, S > 0 ? P : 0],
@@ -56,8 +56,8 @@ transformed parameters {
     vector[4] at = features(sigma, 0, 0, 1);
     vector[P] coef = coefficients_jacobian(
       coef_raw, at, prior_precision(beta_precision, penalty, smooth_sd), coef_map);
-    beta = head(coef, K);
-    gamma = segment(coef, K + 1, M);
+    beta = part(coef, 0, K, sigma);
+    gamma = part(coef, K, M, sigma);
     intercept = coef[P];
   }
 }

@@ -3,9 +3,10 @@
 //   y     = X * beta + alpha[area] + e,   e ~ student_t(nu, 0, sigma)
 //   alpha = intercept + (I - rho * W)^-1 * (Z * gamma + u),   u ~ normal(0, tau)
 //
-// The intercept is integrated out while sampling, and drawn afterwards.
+// The intercept is integrated out of the density of alpha, and restored from its exact conditional.
 functions {
   #include functions/whitening.stan
+  #include functions/effects.stan
   #include functions/sales.stan
   #include functions/spatial.stan
 }
@@ -40,13 +41,16 @@ data {
   array[2] real rho_prior;                   // beta shapes
   array[2] real nu_prior;                    // shape, rate
 
-  // Pre-fit: constants of the changes of variables in functions/whitening.stan
+  // Pre-fit: constants of the changes of variables in functions/
   int<lower=0> P;                            // coefficients that are sampled
   array[3] vector[2 + S] scale_map;
   tuple(matrix[P, 4], matrix[P, 4], matrix[P, P], matrix[S > 0 ? P : 0, S > 0 ? P : 0],
         vector[S > 0 ? K : 0]) coef_map;
   array[2] real rho_map;
-  tuple(matrix[J, 4 + P], matrix[J, 4]) effect_map;
+  int<lower=0, upper=1> exact;
+  tuple(matrix[J, 4 + P], matrix[J, 4], matrix[exact ? (J + 1) * (J + P + 2) : 0, 5]) effect_map;
+  int<lower=0> blend_links;
+  tuple(vector[blend_links], array[blend_links] int, array[J + 1] int) blend;
   array[2] vector[1] nu_map;
 }
 transformed data {
@@ -58,6 +62,7 @@ parameters {
   vector[1] nu_raw;
   vector[P] coef_raw;
   vector[J] alpha_raw;
+  real intercept_raw;
 }
 transformed parameters {
   vector[K] beta;
@@ -79,9 +84,9 @@ transformed parameters {
     vector[4] at = features(noise, tau, rho, scale_map[3, 2]);
     vector[P] coef = coefficients_jacobian(
       coef_raw, at, prior_precision(beta_precision, penalty, smooth_sd), coef_map);
-    beta = head(coef, K);
-    gamma = segment(coef, K + 1, M);
-    alpha = effects_jacobian(alpha_raw, at, coef, noise, tau, rho, effect_map);
+    beta = part(coef, 0, K, sigma);
+    gamma = part(coef, K, M, sigma);
+    alpha = effects_jacobian(alpha_raw, at, coef, noise, tau, rho, effect_map, blend);
   }
 }
 model {
@@ -90,6 +95,7 @@ model {
   vector[3] sums = sar_sums(alpha - intercept_prior[1], Z * gamma, rho, W, row_sums);
   sums ~ field(tau, intercept_prior[2], J);
   target += log_det(rho, rho_bounds, log_det_series);
+  intercept_raw ~ std_normal();
 
   beta ~ normal(beta_mean, inv_sqrt(prior_precision(beta_precision, penalty, smooth_sd)));
   gamma ~ normal(gamma_prior[1], gamma_prior[2]);
@@ -100,6 +106,6 @@ model {
   nu ~ gamma(nu_prior[1], nu_prior[2]);
 }
 generated quantities {
-  real intercept = level_rng(
-    sar_sums(alpha - intercept_prior[1], Z * gamma, rho, W, row_sums), tau, intercept_prior);
+  real intercept = level(
+    intercept_raw, sar_sums(alpha - intercept_prior[1], Z * gamma, rho, W, row_sums), tau, intercept_prior);
 }

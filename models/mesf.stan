@@ -37,7 +37,7 @@ data {
   array[2] real sigma_prior;                 // degrees of freedom, scale
   array[2] real tau_prior;                   // degrees of freedom, scale
 
-  // Pre-fit: constants of the changes of variables in functions/whitening.stan
+  // Pre-fit: constants of the changes of variables in functions/
   int<lower=0> P;                            // coefficients that are sampled
   array[3] vector[2 + S] scale_map;
   tuple(matrix[P, 4], matrix[P, 4], matrix[P, P], matrix[S > 0 ? P : 0, S > 0 ? P : 0],
@@ -66,9 +66,9 @@ transformed parameters {
     vector[4] at = features(sigma, tau, 0, scale_map[3, 2]);
     vector[P] coef = coefficients_jacobian(
       coef_raw, at, prior_precision(beta_precision, penalty, smooth_sd), coef_map);
-    beta = head(coef, K);
-    gamma = segment(coef, K + 1, M);
-    delta = segment(coef, K + M + 1, V);
+    beta = part(coef, 0, K, sigma);
+    gamma = part(coef, K, M, sigma);
+    delta = part(coef, K + M, V, sigma);
     intercept = coef[P];
   }
 }

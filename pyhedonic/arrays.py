@@ -50,3 +50,8 @@ def in_threads(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
 def run_starts(codes: Array) -> Array:
     """Where each run of equal values begins."""
     return np.flatnonzero(np.r_[True, codes[1:] != codes[:-1]])
+
+
+def as_csr(matrix: Any) -> tuple[Array, Array, Array]:
+    """A SciPy CSR matrix as Stan takes it, counting from 1."""
+    return matrix.data, matrix.indices + 1, matrix.indptr + 1

@@ -100,7 +100,7 @@ def _harder(settings: dict[str, Any], checks: Diagnostics) -> dict[str, Any]:
     """Settings that should pass the checks that these failed: smaller steps, or longer, thinned chains."""
     harder = settings | {"iter_warmup": 3 * settings["iter_warmup"]}
     if checks.divergences:
-        harder["adapt_delta"] = 0.99 if settings.get("adapt_delta", 0.8) > 0.9 else 0.95
+        harder["adapt_delta"] = 0.995 if settings["adapt_delta"] > 0.95 else 0.97
     if checks.at_max_depth:
         harder["max_treedepth"] = 12
     if checks.mixed_poorly:
@@ -170,7 +170,7 @@ def fit(
         require_within("stored draws (chains x draws x parameters)", chains * kept * len(problem.design.y))
 
     stock = model.stan_file is None
-    settings = (sampler.PRECONDITIONED if stock else {}) | {"sig_figs": problem.digits()} | sampler_options
+    settings = (sampler.preconditioned(*problem.sampled) if stock else {}) | {"sig_figs": problem.digits()} | sampler_options
     skip = [name for name in program.outputs if name.endswith("_raw")] if stock else []
     progress = sys.stderr.isatty() or "ipykernel" in sys.modules if progress is None else progress
     reruns = _RERUNS if stock and draws is None and set(sampler_options) <= _HOUSEKEEPING else 0

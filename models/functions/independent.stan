@@ -7,7 +7,7 @@
  * @param sold how many areas have a sale
  */
 real pooled_lpdf(vector residual, real sigma, real tau, data vector n, data real sold) {
-  vector[rows(n)] inflation = 1 + square(tau / sigma) * n;
+  vector[rows(n)] inflation = 1 + rep_vector(square(tau / sigma), rows(n)) .* n;
   return -sold * log(sigma) - 0.5 * sum(log(inflation))
          - 0.5 * dot_product(n, square(residual) ./ inflation) / square(sigma);
 }

@@ -15,7 +15,8 @@ vector prior_precision(data vector base, data matrix penalty, vector smooth_sd) 
  * @param count sales less areas that have a sale
  */
 real within_lpdf(data matrix within, vector beta, real sigma, data real count) {
-  return -count * log(sigma) - 0.5 * dot_self(within * append_row(-beta, 1)) / square(sigma);
+  int K = rows(beta);
+  return -count * log(sigma) - 0.5 * dot_self(within[:, K + 1] - within[:, :K] * beta) / square(sigma);
 }
 
 /**
@@ -25,7 +26,7 @@ real within_lpdf(data matrix within, vector beta, real sigma, data real count) {
  * @param sold how many areas have a sale
  */
 real between_lpdf(vector residual, real sigma, data vector n, data real sold) {
-  return -sold * log(sigma) - 0.5 * dot_product(n, square(residual)) / square(sigma);
+  return -sold * log(sigma) - 0.5 * dot_product(n .* residual, residual) / square(sigma);
 }
 
 /** How many areas have a sale. */

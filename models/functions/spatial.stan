@@ -1,4 +1,4 @@
-// Spatially dependent area effects. Their level mu is integrated out and drawn afterwards: its
+// Spatially dependent area effects. Their level is integrated out, and restored afterwards: its
 // spread grows as 1 / (1 - rho), which no fixed scaling could follow.
 
 /**
@@ -12,7 +12,7 @@ real log_det(real rho, data array[] real bounds, data vector series) {
   vector[rows(series)] degree = linspaced_vector(rows(series), 0, rows(series) - 1);
   real edge = asinh(20.0 / 3);
   if (abs(t) < 20) {
-    return dot_product(series, cos(degree * acos(asinh(t / 3) / edge)));
+    return dot_product(series, cos(degree .* rep_vector(acos(asinh(t / 3) / edge), rows(series))));
   }
   vector[rows(series)] ends = series .* cos(degree * (t > 0 ? 0 : pi()));
   return sum(ends) + dot_product(ends, square(degree)) * (abs(t) - 20) / (edge * hypot(20, 3));
@@ -26,7 +26,7 @@ real log_det(real rho, data array[] real bounds, data vector series) {
 vector sar_sums(vector v, vector inside, real rho, data tuple(vector, array[] int, array[] int) W,
                 data vector row_sums) {
   int J = rows(v);
-  vector[J] u = v - rho * csr_matrix_times_vector(J, J, W.1, W.2, W.3, v) - inside;
+  vector[J] u = v - rep_vector(rho, J) .* csr_matrix_times_vector(J, J, W.1, W.2, W.3, v) - inside;
   return [dot_self(u), sum(u) - rho * dot_product(row_sums, u),
           J - 2 * rho * sum(row_sums) + square(rho) * dot_self(row_sums)]';
 }
@@ -61,8 +61,8 @@ real field_lpdf(vector sums, real tau, data real level_sd, data int J) {
          - 0.5 * (sums[1] - square(sums[2]) / information) / square(tau);
 }
 
-/** A draw of the level from its exact conditional, given the same sums. */
-real level_rng(vector sums, real tau, data array[] real prior) {
+/** The level from its exact conditional, given the same sums and a standard normal `raw`. */
+real level(real raw, vector sums, real tau, data array[] real prior) {
   real information = sums[3] + square(tau / prior[2]);
-  return normal_rng(prior[1] + sums[2] / information, tau / sqrt(information));
+  return prior[1] + sums[2] / information + raw * tau / sqrt(information);
 }

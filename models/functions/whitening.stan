@@ -3,6 +3,20 @@
 // same whatever the constants are: poor ones only slow the sampler.
 
 /**
+ * The same vector, in the layout that makes long products with it several times faster (one array
+ * of values, one of derivatives). stanc --O1 picks that for a sum only if one part already has it.
+ */
+vector packed(vector x, real any_parameter) {
+  vector[rows(x)] zero = rep_vector(0 * any_parameter, rows(x));
+  return zero + x;
+}
+
+/** `count` elements of x, after the first `skip`, packed. */
+vector part(vector x, int skip, int count, real any_parameter) {
+  return packed(x[skip + 1:skip + count], any_parameter);
+}
+
+/**
  * Scales as knee * |sinh(x)|: logarithmic where the data tell a scale from zero, and linear
  * below, where a log would leave a long flat tail. The density is even in x.
  *
@@ -57,21 +71,6 @@ vector coefficients_jacobian(vector raw, vector at, vector precision,
     offsets = mdivide_right_tri_low((offsets - mdivide_left_tri_low(root, change .* centre))', root)';
   }
   return centre + offsets;
-}
-
-/**
- * Area effects, each scaled by its standard deviation given all the others. That is the noise of
- * the mean price where sales are many and tau where there are none, so one form serves both.
- *
- * @param map 1: mean by feature and coefficient; 2: each area's count of sales, and the diagonal
- *   of its prior precision as a quadratic in rho
- */
-vector effects_jacobian(vector raw, vector at, vector coef, real sigma, real tau, real rho,
-                        data tuple(matrix, matrix) map) {
-  vector[4] weight = append_row(inv_square(sigma), [1, rho, square(rho)]' * inv_square(tau));
-  vector[rows(raw)] precision = map.2 * weight;
-  jacobian += -0.5 * sum(log(precision));
-  return map.1 * append_row(at, coef) + raw ./ sqrt(precision);
 }
 
 /**

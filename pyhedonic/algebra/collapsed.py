@@ -92,3 +92,24 @@ class Collapsed:
             between = misfit.T @ misfit + left.T @ right / ratio**2
             log_det = factor.log_det() - 2 * self.field.log_det(np.array(rho))
         return Reduction(self.moments.count, self.pilot, float(log_det), self.within + between, effects)
+
+    def effect_precision(self, ratio: float, rho: float) -> sparse.csr_array:
+        """tau^2 times the precision of spatial effects given all else."""
+        assert self.field
+        prior = sum(rho**power * piece for power, piece in enumerate(self.field.pieces))
+        return sparse.csr_array(sparse.diags_array(ratio**2 * self.moments.n) + prior)
+
+    def joint_pieces(self, level_mean: float, level_sd: float) -> Array:
+        """For `exact_effects_jacobian`: the dense equations of the level and alpha, by variance weight."""
+        assert self.field
+        moments, (J, P) = self.moments, self.outside[:, :-2].shape
+        K, identity = len(moments.x_mean), np.eye(J)
+        # Residuals as linear functions of [level, alpha, coefficients, 1].
+        misfit = np.c_[np.zeros(J), identity, moments.X_mean, np.zeros((J, P - K)), -moments.y_mean]
+        v = np.c_[-np.ones(J), identity, np.zeros((J, K)), -self.outside[:, K:-2], np.zeros(J)]
+        inside = np.c_[np.zeros((J, J + 1)), -self._inside[:, :-2], np.zeros(J)]
+        below, middle, above = (v.T @ self.field.score(v, inside, rho) for rho in (-1, 0, 1))
+        level = np.r_[1, np.zeros(J + P), -level_mean] / level_sd
+        forms = [misfit.T @ (moments.n[:, None] * misfit), middle, (above - below) / 2, (above + below) / 2 - middle]
+        signs = np.r_[np.ones(J + 1), -np.ones(P + 1)]
+        return np.column_stack([(form[: J + 1] * signs).ravel("F") for form in (*forms, np.outer(level, level))])

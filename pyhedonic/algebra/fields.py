@@ -69,7 +69,7 @@ class Field(ABC):
         def log_det(x: float) -> float:
             return self._factored_log_det(self.rho_at(_BEND * np.sinh(_EDGE * x)))
 
-        terms = chebyshev.series(log_det, [49], 1e-7)
+        terms = chebyshev.series(log_det, [41], 1e-7)
         return terms[: max(2, np.count_nonzero(np.cumsum(np.abs(terms[::-1])) > 2e-7))]
 
     def log_det(self, rho: Array) -> Array:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import linalg, optimize, sparse
 
 from pyhedonic.algebra.collapsed import Conditional
 from pyhedonic.arrays import Array
@@ -97,3 +97,28 @@ def coefficient_map(
     if penalised is None:
         return centre, stretch, root, np.zeros((0, 0)), np.zeros(0)
     return centre, stretch, rotation, precision, penalised
+
+
+def blend(precision: sparse.csr_array, most: int = 12) -> sparse.csr_array:
+    """A sparse B with B B' close to the inverse of the precision, once that has a unit diagonal.
+
+    This is the factorised sparse approximate inverse. Only areas that lean on a neighbour get
+    entries off the diagonal: for their `most` strongest links to earlier areas.
+    """
+    size, scale = precision.shape[0], sparse.diags_array(precision.diagonal() ** -0.5)
+    unit = sparse.csr_array(scale @ precision @ scale)
+    links = sparse.tril(unit, -1).tocoo()
+    leaning = np.zeros(size, dtype=bool)
+    leaning[np.r_[links.row, links.col][np.tile(np.abs(links.data) > 0.18, 2)]] = True
+    order = np.lexsort((-np.abs(links.data).round(9), links.row))
+    order = order[(leaning[links.row] & leaning[links.col] & (np.abs(links.data) > 0.02))[order]]
+    row, column = links.row[order], links.col[order]
+    rank = np.arange(len(row)) - np.searchsorted(row, row)
+    # Each area and its chosen neighbours, padded with -1.
+    members = np.c_[np.arange(size), np.full((size, min(most, rank.max(initial=-1) + 1)), -1)]
+    members[row[rank < most], rank[rank < most] + 1] = column[rank < most]
+    real, (a, b) = members >= 0, np.broadcast_arrays(members[:, :, None], members[:, None, :])
+    local = np.where((a >= 0) & (b >= 0), unit[a.ravel(), b.ravel()].reshape(a.shape), np.eye(a.shape[1]))
+    values = np.linalg.inv(local)[:, 0]
+    values /= np.sqrt(values[:, :1])
+    return sparse.csr_array((values[real], (members[real], np.nonzero(real)[0])), shape=unit.shape)

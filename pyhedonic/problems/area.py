@@ -12,7 +12,7 @@ from pyhedonic.algebra.collapsed import Collapsed
 from pyhedonic.algebra.fields import Field
 from pyhedonic.algebra.moments import Moments
 from pyhedonic.algebra.moran import Eigenvectors
-from pyhedonic.arrays import Array, blocks, serial_blas
+from pyhedonic.arrays import Array, as_csr, blocks, serial_blas
 from pyhedonic.errors import InputError
 from pyhedonic.inputs.design import Design
 from pyhedonic.inputs.terms import dependent_columns
@@ -104,9 +104,9 @@ class AreaProblem(Problem):
         maps = ["P", "scale_map", "coef_map", *["filter_map"] * effects.shrunk]
         if spatial := effects.spatial:
             graph, symbol = spatial.graph, spatial.symbol
-            maps += ["rho_map", "effect_map"]
+            maps += ["rho_map", "exact", "effect_map", "blend_links", "blend"]
             inputs |= {
-                symbol: lambda: (graph.data, graph.indices + 1, graph.indptr + 1),
+                symbol: lambda: as_csr(graph),
                 f"{symbol}_links": lambda: graph.nnz,
                 "eigenvalues": spatial.eigenvalues,
                 "rho_bounds": lambda: np.array(spatial.bounds),
@@ -114,8 +114,13 @@ class AreaProblem(Problem):
                 "log_det_series": lambda: spatial.log_det_series,
             }
         elif (W := self.design.W) is not None:
-            inputs |= {"W": lambda: (W.data, W.indices + 1, W.indptr + 1), "W_links": lambda: W.nnz}
+            inputs |= {"W": lambda: as_csr(W), "W_links": lambda: W.nnz}
         return inputs | {name: partial(lambda name: self.maps[name], name) for name in maps}
+
+    @property
+    def sampled(self) -> tuple[int, bool]:
+        (areas, terms), spatial = self.area_columns.shape, bool(self.effects.spatial)
+        return super().sampled[0] + terms + areas * spatial, spatial
 
     def axes(self) -> dict[str, Axis]:
         return super().axes() | {name: (_BLOCKS[name][0], list(b.columns)) for name, b in self.columns.items()}

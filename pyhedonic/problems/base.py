@@ -149,6 +149,11 @@ class Problem(ABC):
         ratio = np.abs(self.design.y).max() * np.sqrt(moments.count) / max(noise, 1e-12 * self.y_sd)
         return int(np.clip(np.ceil(5 + np.log10(ratio)), 8, 17))
 
+    @property
+    def sampled(self) -> tuple[int, bool]:
+        """Roughly how many parameters the stock sampler moves, and whether the area effects are among them."""
+        return self.design.X.width + 3, False
+
     def axes(self) -> dict[str, Axis]:
         """The labelled vectors of the posterior."""
         X = self.design.X

@@ -10,11 +10,14 @@ from scipy import special
 from pyhedonic.algebra import whitening
 from pyhedonic.algebra.collapsed import Collapsed, Conditional
 from pyhedonic.algebra.whitening import Split, linear_in_features
-from pyhedonic.arrays import Array
+from pyhedonic.arrays import Array, as_csr
 from pyhedonic.priors import as_array, listed
 
 if TYPE_CHECKING:
     from pyhedonic.problems.area import AreaProblem
+
+# The effects get their exact conditional if they are this few, and log tau has an sd above this.
+_EXACT_UP_TO, _LOOSE_TAU = 150, 0.18
 
 
 @dataclass(frozen=True)
@@ -161,7 +164,11 @@ class Prefit:
             slope = -self._reduce(best.ratio, best.rho).effects[:, :-1]
             slope[:, K:] += self.collapsed.outside[:, K:-1]
             precision = np.c_[self.collapsed.moments.n, effects.spatial.diagonals]
-            maps["effect_map"] = (rest_map(slope[:, kept] + slope[:, ~kept] @ middle.slope), precision)
+            exact = len(slope) <= _EXACT_UP_TO and sd[1] > _LOOSE_TAU
+            pieces = self.collapsed.joint_pieces(*self._area_prior[:, -1]) if exact else np.zeros((0, 5))
+            blend = whitening.blend(self.collapsed.effect_precision(best.ratio, best.rho))
+            maps["effect_map"] = (rest_map(slope[:, kept] + slope[:, ~kept] @ middle.slope), precision, pieces)
+            maps |= {"exact": int(exact), "blend_links": blend.nnz, "blend": as_csr(blend)}
             maps["rho_map"] = np.array([mode[2], sd[2]])
         if effects.shrunk:
             information = np.diag(self._reduce(best.ratio, best.rho).gram)[:-1][~kept] / best.sigma**2

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy.special import logsumexp
 
 from pyhedonic.algebra.moments import add_by_area
-from pyhedonic.arrays import Array, blocks, in_threads
+from pyhedonic.arrays import Array, blocks, in_threads, run_starts
 from pyhedonic.errors import DataWarning, InputError
 from pyhedonic.inputs.design import Design
 from pyhedonic.problems.base import Draws, Problem
@@ -37,7 +38,7 @@ def as_elpd(pointwise: xr.DataArray, like: Any, **changes: Any) -> Any:
     return dataclasses.replace(like, **totals, **changes)
 
 
-def _result(jobs: Jobs, dim: str, names: Array, draws: int, efficiency: float) -> Any:
+def _result(jobs: Jobs, dim: str, names: Array, draws: int, efficiency: float, in_sample: float) -> Any:
     if draws < 100:
         raise InputError(f"LOO needs at least 100 draws in all, and this fit has {draws}. Ask for more.")
 
@@ -45,10 +46,10 @@ def _result(jobs: Jobs, dim: str, names: Array, draws: int, efficiency: float) -
         rows, log_lik = job()
         return rows, psis.leave_one_out(log_lik, efficiency)
 
-    values = np.empty((3, len(names)))
+    values = np.empty((2, len(names)))
     for rows, part in in_threads(work, jobs):
         values[:, rows] = part
-    held_out, in_sample, k = (xr.DataArray(row, coords={dim: names}, dims=dim) for row in values)
+    held_out, k = (xr.DataArray(row, coords={dim: names}, dims=dim) for row in values)
     good_k = min(1 - 1 / np.log10(draws), 0.7)
     if poor := int((k > good_k).sum()):
         warnings.warn(
@@ -57,7 +58,7 @@ def _result(jobs: Jobs, dim: str, names: Array, draws: int, efficiency: float) -
             DataWarning,
             stacklevel=4,
         )
-    p = float((in_sample - held_out).sum())
+    p = in_sample - float(held_out.sum())
     return as_elpd(held_out, _blank_result(), p=p, n_samples=draws, pareto_k=k, good_k=good_k, warning=poor > 0)
 
 
@@ -72,21 +73,40 @@ def sold_units(design: Design, depth: int) -> tuple[Array, Array, Array]:
     return unit, (sold := np.unique(unit)), labels.coordinate(names[sold])
 
 
+def _in_sample(log_lik: Array) -> float:
+    """The summed log of the mean likelihood, from which p_loo is measured."""
+    return float(sum(np.sum(logsumexp(log_lik[rows], 1) - np.log(log_lik.shape[1])) for rows in blocks(*log_lik.shape)))
+
+
+def _by_unit(design: Design, depth: int, by_area: Array) -> Array:
+    """Rows by area, summed within each unit at a level."""
+    return np.add.reduceat(by_area, run_starts(design.areas.units(depth)[0]))
+
+
 def from_equations(problem: Problem, draws: Draws, depth: int | None, efficiency: float) -> Any:
     """By sale if `depth` is None, and otherwise by the units at that level."""
-    count = len(draws["sigma"])
+    count, design = len(draws["sigma"]), problem.design
+    # The in-sample density has little Monte Carlo error, and so needs few draws.
+    few = {name: values[..., :: max(1, count // 400)].copy() for name, values in draws.items()}
     if depth is None:
-        return _result(problem.held_out_sales(draws), "sale", labels.sale_labels(problem.design), count, efficiency)
-    _, sold, names = sold_units(problem.design, depth)
-    return _result(_in_blocks(problem.held_out_areas(draws, depth)[sold]), "area", names, count, efficiency)
+
+        def density(rows: Array) -> float:
+            return _in_sample(problem.error_log_density(problem.residuals(few, rows)[0], few))
+
+        in_sample = sum(in_threads(density, problem.sale_blocks(few)))
+        return _result(problem.held_out_sales(draws), "sale", labels.sale_labels(design), count, efficiency, in_sample)
+    _, sold, names = sold_units(design, depth)
+    (by_area,) = problem.area_totals(few, lambda residual, _: [problem.error_log_density(residual, few)])
+    jobs = _in_blocks(problem.held_out_areas(draws, depth)[sold])
+    return _result(jobs, "area", names, count, efficiency, _in_sample(_by_unit(design, depth, by_area)))
 
 
 def from_log_lik(design: Design, log_lik: Array, depth: int | None, efficiency: float) -> Any:
     """The same from a program's own `log_lik`, in which nothing is integrated out."""
-    count = log_lik.shape[1]
-    if depth is None:
-        return _result(_in_blocks(log_lik), "sale", labels.sale_labels(design), count, efficiency)
-    unit, sold, names = sold_units(design, depth)
-    totals = np.zeros((sold[-1] + 1, count))
-    add_by_area(totals, unit[design.order], log_lik[design.order])
-    return _result(_in_blocks(totals[sold]), "area", names, count, efficiency)
+    dim, names = "sale", labels.sale_labels(design)
+    if depth is not None:
+        dim, (_, sold, names) = "area", sold_units(design, depth)
+        by_area = np.zeros((len(design.areas), log_lik.shape[1]))
+        add_by_area(by_area, design.area[design.order], log_lik[design.order])
+        log_lik = _by_unit(design, depth, by_area)[sold]
+    return _result(_in_blocks(log_lik), dim, names, log_lik.shape[1], efficiency, _in_sample(log_lik))

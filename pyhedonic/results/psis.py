@@ -25,14 +25,14 @@ def _fit_pareto(excess: Array) -> tuple[Array, Array]:
 
 
 def leave_one_out(log_lik: Array, efficiency: float) -> Array:
-    """For each row of log-likelihoods by draw: the LOO density, the in-sample density, and Pareto k.
+    """For each row of log-likelihoods by draw: the LOO log density and Pareto k.
 
     `efficiency` is the effective sample size over the number of draws. The input is overwritten.
     """
     draws = log_lik.shape[1]
     length = int(3 * np.sqrt(draws / efficiency) if draws * efficiency > 225 else draws / 5)
     log_lik.partition(length, axis=1)
-    lowest, highest = log_lik[:, : length + 1].min(axis=1), log_lik.max(axis=1)
+    lowest = log_lik[:, : length + 1].min(axis=1)
     tail = np.sort(log_lik[:, : length + 1], axis=1)[:, ::-1] - lowest[:, None]
     with np.errstate(all="ignore"):
         ratios = np.exp(-tail)
@@ -42,12 +42,9 @@ def leave_one_out(log_lik: Array, efficiency: float) -> Array:
         smoothed = np.minimum(cutoff + (scale / k)[:, None] * np.expm1(np.outer(k, odds)), 1)
         fitted = np.isfinite(k) & (smoothed > 0).all(axis=1)
         log_smoothed = np.where(fitted[:, None], np.log(smoothed), -tail[:, 1:])
-
-        log_lik -= highest[:, None]
-        likelihood = np.exp(np.maximum(log_lik, -700, out=log_lik), out=log_lik)
-        in_sample = highest + np.log(likelihood.mean(axis=1))
-        body = np.log(np.reciprocal(likelihood, out=likelihood)[:, length:].sum(axis=1)) + lowest - highest
+    others = np.subtract(lowest[:, None], log_lik, out=log_lik)
+    body = np.exp(others, out=others)[:, length:].sum(axis=1)
     # Outside the tail, weight times likelihood is the same for every draw.
     weighted = np.log(draws - length + np.exp(np.minimum(log_smoothed + tail[:, 1:], 700)).sum(axis=1))
-    held_out = lowest + weighted - np.logaddexp(body, np.log(np.exp(log_smoothed).sum(axis=1)))
-    return np.array([held_out, in_sample, np.where(fitted, k, np.where(highest > lowest, np.inf, 0))])
+    held_out = lowest + weighted - np.log(body + np.exp(log_smoothed).sum(axis=1))
+    return np.array([held_out, np.where(fitted, k, np.where(tail[:, 0] > 0, np.inf, 0))])

@@ -2,13 +2,17 @@
 
 import hashlib
 import json
+import os
 import shutil
 import subprocess
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import psutil
 from filelock import FileLock
 
@@ -27,19 +31,58 @@ def _stanc(cmdstan: CmdStan, path: Path, *arguments: str) -> str:
     return result.stdout
 
 
+@cache
+def _vector_flags() -> tuple[str, ...]:
+    """For `make`: AVX2 where the processor has it."""
+    extensions = np.show_config(mode="dicts")["SIMD Extensions"]
+    present = {*extensions["baseline"], *extensions.get("found", [])}
+    if os.name == "nt" or not ("X86_V3" in present or {"AVX2", "FMA3"} <= present):
+        return ()
+    return "CXXFLAGS_OPTIM=-mavx2 -mfma -fno-math-errno", "PRECOMPILED_HEADERS=false"
+
+
+@cache
+def _declarations(cmdstan: CmdStan, path: Path, _text: bytes) -> dict[str, Any]:
+    return dict(json.loads(_stanc(cmdstan, path, "--info")))
+
+
 def kill(processes: list[psutil.Process]) -> None:
     for process in processes:
         with suppress(psutil.Error):
             process.kill()
 
 
+class _Cached:
+    """A built file under a key, with a checksum that shows whether it is whole."""
+
+    def __init__(self, name: str, *key: object) -> None:
+        self.folder = toolchain.cache_dir() / "programs" / hashlib.sha256(repr(key).encode()).hexdigest()[:24]
+        self.path, self._seal = self.folder / name, self.folder / "sha256"
+
+    def _digest(self) -> bytes:
+        return f"{hashlib.sha256(self.path.read_bytes()).hexdigest()} {os.access(self.path, os.X_OK)}".encode()
+
+    def is_whole(self) -> bool:
+        return self.path.is_file() and self._seal.is_file() and self._seal.read_bytes() == self._digest()
+
+    def store(self, built: Path) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with atomic(self.path) as copy:
+            shutil.copyfile(built, copy)
+        shutil.copymode(built, self.path)
+        self._seal.write_bytes(self._digest())
+
+
 @dataclass(frozen=True)
 class Program:
-    """`source` holds the text of the program and of each file that it includes."""
+    """`source` holds the text of the program and of each file that it includes.
+
+    Only the stock programs, which are tested that way, are built with `optimise`.
+    """
 
     path: Path
     cmdstan: CmdStan
-    flags: tuple[str, ...]
+    optimise: bool
     inputs: list[str]
     outputs: list[str]
     source: dict[str, str]
@@ -50,56 +93,58 @@ class Program:
         if not path.is_file():
             raise InputError(f"The Stan file {path} does not exist. Start from ph.zoo.textbook('hsar').")
         cmdstan = toolchain.find()
-        info = json.loads(_stanc(cmdstan, path, "--info"))
+        # Only a stock program's declarations are remembered: a user's includes may change at any time.
+        info = (_declarations if optimise else _declarations.__wrapped__)(cmdstan, path, path.read_bytes())
         files = [path, *(path.parent / name for name in info["included_files"])]
         source = {"/".join(f.parts[-2:]) if f != path else f.name: f.read_text("utf-8", "replace") for f in files}
         outputs = [*info["parameters"], *info["transformed parameters"], *info["generated quantities"]]
-        return cls(path, cmdstan, ("--O1",) * optimise, list(info["inputs"]), outputs, source)
+        return cls(path, cmdstan, optimise, list(info["inputs"]), outputs, source)
 
     def executable(self) -> Path:
         """The built program. It is keyed by content, and rebuilt if the cached copy is damaged."""
         local = self.cmdstan.home / "make" / "local"
-        key = repr((list(self.source.values()), self.cmdstan, self.flags, local.is_file() and local.read_bytes()))
-        folder = toolchain.cache_dir() / "programs" / hashlib.sha256(key.encode()).hexdigest()[:24]
-        program, seal = folder / f"program{EXE}", folder / "sha256"
+        flags = _vector_flags() if self.optimise else ()
+        setting = (self.cmdstan, local.is_file() and local.read_bytes(), flags)
+        program = _Cached(f"program{EXE}", list(self.source.values()), self.optimise, setting)
+        if not program.is_whole():
+            try:
+                program.folder.mkdir(parents=True, exist_ok=True)
+                with FileLock(program.folder / "lock"):
+                    if not program.is_whole():
+                        self._build(program, _Cached("main.o", setting), flags)
+            except OSError as error:
+                raise StanError(f"Could not build into {program.folder}: {error}. Set $PYHEDONIC_CACHE.") from error
+        return program.path
 
-        def digest() -> bytes:
-            return hashlib.sha256(program.read_bytes()).hexdigest().encode()
-
-        def intact() -> bool:
-            present = program.is_file() and seal.is_file()
-            return present and seal.read_bytes() == digest() and shutil.which(program) is not None
-
-        if not intact():
-            folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(folder / "lock"):
-                if not intact():
-                    program.unlink(missing_ok=True)
-                    self._build(program)
-                    seal.write_bytes(digest())
-        return program
-
-    def _build(self, target: Path) -> None:
-        toolchain.announce(f"building {self.path.name} (once; about half a minute)")
+    def _build(self, program: _Cached, main: _Cached, flags: tuple[str, ...]) -> None:
+        toolchain.announce(f"building {self.path.name} (once; up to a minute)")
         with tempfile.TemporaryDirectory(dir=toolchain.make_safe_dir(), prefix="build-") as scratch:
-            built = Path(scratch, f"program{EXE}")
-            _stanc(self.cmdstan, self.path, *self.flags, "--name=program_model", f"--o={scratch}/program.hpp")
-            environment = self.cmdstan.environment()
-            make = shutil.which(environment.get("MAKE", "make"), path=environment.get("PATH"))
-            if make is None:
-                raise StanError(f"The CmdStan in {self.cmdstan.home} needs `make` and a C++ compiler. Install them.")
-            with subprocess.Popen(
-                [make, built.as_posix()], cwd=self.cmdstan.home, env=environment, stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", errors="replace",
-            ) as process:  # fmt: skip
-                try:
-                    log = process.communicate()[0]
-                except BaseException:
-                    with suppress(psutil.Error):
-                        parent = psutil.Process(process.pid)
-                        kill([parent, *parent.children(recursive=True)])
-                    raise
-            if process.returncode:
-                raise StanError(f"Could not build {self.path}. The compiler ended with:\n{log[-1500:]}")
-            with atomic(target) as copy:
-                shutil.copy(built, copy)
+            built, main_object = Path(scratch, program.path.name), Path(scratch, "main.o")
+            _stanc(self.cmdstan, self.path, *["--O1"] * self.optimise, "--name=program_model", f"--o={scratch}/program.hpp")
+            # Vector instructions change how Eigen allocates, so CmdStan's own main must be built alike.
+            if reused := bool(flags) and main.is_whole():
+                shutil.copyfile(main.path, main_object)
+            own_main = [f"CMDSTAN_MAIN_O={main_object.as_posix()}"] * bool(flags)
+            self._make("-j2", *flags, *own_main, built.as_posix())
+            if flags and not reused:
+                main.store(main_object)
+            program.store(built)
+
+    def _make(self, *arguments: str) -> None:
+        environment = self.cmdstan.environment()
+        make = shutil.which(environment.get("MAKE", "make"), path=environment.get("PATH"))
+        if make is None:
+            raise StanError(f"The CmdStan in {self.cmdstan.home} needs `make` and a C++ compiler. Install them.")
+        with subprocess.Popen(
+            [make, *arguments], cwd=self.cmdstan.home, env=environment, stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", errors="replace",
+        ) as process:  # fmt: skip
+            try:
+                log = process.communicate()[0]
+            except BaseException:
+                with suppress(psutil.Error):
+                    parent = psutil.Process(process.pid)
+                    kill([parent, *parent.children(recursive=True)])
+                raise
+        if process.returncode:
+            raise StanError(f"Could not build {self.path}. The compiler ended with:\n{log[-1500:]}")

@@ -30,8 +30,17 @@ _STATS = {
     "divergent__": ("diverging", bool),
     "energy__": ("energy", float),
 }
-# For programs whose parameters are already close to standard normal.
-PRECONDITIONED = {"iter_warmup": 100, "metric": "unit_e", "inits": 1.5, "step_size": 0.3}
+
+
+def preconditioned(dimension: int, antithetic: bool) -> dict[str, Any]:
+    """Settings for a program whose parameters are already close to standard normal.
+
+    With `antithetic`, the acceptance target is the one that a step of about 0.35 reaches on such a
+    density: fifteen of those make successive draws negatively correlated. That is no gain if the area
+    effects are drawn independently afterwards, and then seven longer steps are cheaper.
+    """
+    acceptance = round(min(max(math.erfc((0.0095 if antithetic else 0.021) * math.sqrt(dimension)), 0.75), 0.92), 2)
+    return {"iter_warmup": 100, "metric": "unit_e", "inits": 1.5, "step_size": 0.3, "adapt_delta": acceptance}
 
 
 @dataclass(frozen=True)
@@ -99,8 +108,9 @@ def _read(files: list[str], kept: int, skip: Collection[str]) -> Run:
     table = np.empty((len(wanted), len(files), kept))
     seconds = 0.0
     for chain, file in enumerate(files):
-        output = Path(file).read_bytes().splitlines()
-        timing = [line for line in output[-5:] if line.endswith(b"seconds (Total)")]
+        with Path(file).open("rb", buffering=1 << 18) as stream:
+            output = stream.readlines()
+        timing = [line for line in output[-5:] if b"seconds (Total)" in line]
         if not timing:
             raise ValueError(f"the output of chain {chain + 1} is cut short")
         seconds += float(timing[0].split()[1])
