@@ -7,7 +7,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pyhedonic import accuracy as accuracy
     from pyhedonic import datasets as datasets
+    from pyhedonic import flood as flood
+    from pyhedonic import plots as plots
+    from pyhedonic import tables as tables
+    from pyhedonic.batch import fit_many as fit_many
+    from pyhedonic.reading import read as read
+    from pyhedonic.reporting import report as report
+    from pyhedonic.writing import write as write
+    from pyhedonic.storage import load as load
     from pyhedonic import prepare as prepare
     from pyhedonic import priors as priors
     from pyhedonic import simulate as simulate
@@ -22,10 +31,15 @@ if TYPE_CHECKING:
     from pyhedonic.results.fit import Fit as Fit
     from pyhedonic.results.summary import summarize as summarize
 
-_MODULES = ("datasets", "prepare", "priors", "simulate", "zoo")
+_MODULES = ("accuracy", "datasets", "flood", "plots", "prepare", "priors", "simulate", "tables", "zoo")
 _HOMES = {
     "fit": "fitting",
     "stan_data": "fitting",
+    "fit_many": "batch",
+    "load": "storage",
+    "read": "reading",
+    "report": "reporting",
+    "write": "writing",
     "Fit": "results.fit",
     "compare": "results.compare",
     "summarize": "results.summary",

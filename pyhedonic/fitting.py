@@ -27,6 +27,7 @@ from pyhedonic.results.fit import Fit, Record
 from pyhedonic.stan import sampler
 from pyhedonic.stan.program import Program
 
+DATA_OPTIONS = ("weights", "row_standardize", "drop_invalid", "fill_areas")
 _RERUNS = 2
 # Options that say nothing of how to sample, and so leave the reruns to us.
 _HOUSEKEEPING = {"parallel_chains", "output_dir", "show_console", "refresh", "timeout", "sig_figs"}
@@ -38,14 +39,23 @@ def as_model(model: str | zoo.Model) -> zoo.Model:
     return model if isinstance(model, zoo.Model) else zoo.named(model)()
 
 
-def bind(
-    model: zoo.Model, formula: str, sales: pd.DataFrame, areas: pd.DataFrame | None, *,
-    area: str | Sequence[str], priors: Priors | None = None, **options: Any,
-) -> Problem:  # fmt: skip
-    """Check the input, and bind the model to it."""
+def shows_progress(progress: bool | None) -> bool:
+    return sys.stderr.isatty() or "ipykernel" in sys.modules if progress is None else progress
+
+
+def checked_design(
+    model: zoo.Model, formula: str, sales: pd.DataFrame, areas: pd.DataFrame | None, *, area: str | Sequence[str],
+    **options: Any,
+) -> design.Design:  # fmt: skip
     needs = {"needs_graph": model.needs_graph, "sale_columns": model.sale_columns}
     with serial_blas():
-        return model.bind(design.build(formula, sales, areas, area, **needs, **options), priors)
+        return design.build(formula, sales, areas, area, **needs, **options)
+
+
+def bind(model: zoo.Model, *tables: Any, priors: Priors | None = None, **options: Any) -> Problem:
+    """Check the input, and bind the model to it."""
+    with serial_blas():
+        return model.bind(checked_design(model, *tables, **options), priors)
 
 
 def _read_program(model: zoo.Model) -> Program:
@@ -170,9 +180,9 @@ def fit(
         require_within("stored draws (chains x draws x parameters)", chains * kept * len(problem.design.y))
 
     stock = model.stan_file is None
-    settings = (sampler.preconditioned(*problem.sampled) if stock else {}) | {"sig_figs": problem.digits()} | sampler_options
+    settings = (sampler.preconditioned(*problem.sampled) | problem.sampler_settings if stock else {}) | {"sig_figs": problem.digits()} | sampler_options
     skip = [name for name in program.outputs if name.endswith("_raw")] if stock else []
-    progress = sys.stderr.isatty() or "ipykernel" in sys.modules if progress is None else progress
+    progress = shows_progress(progress)
     reruns = _RERUNS if stock and draws is None and set(sampler_options) <= _HOUSEKEEPING else 0
     notes: list[str] = []
     seconds = dict.fromkeys(("prepare", "sample", "check"), 0.0)

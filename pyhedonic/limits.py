@@ -5,6 +5,7 @@ from pyhedonic.errors import InputError
 # what: (limit, remedy)
 LIMITS = {
     "sales": (20_000_000, "Fit each market separately with ph.fit_many."),
+    "bytes of text or sheets": (2_000_000_000, "Save it as Parquet, or split it by market."),
     "areas": (100_000, "Use larger areas, or fit each market separately with ph.fit_many."),
     "links between areas": (5_000_000, "Use sparse weights, such as contiguity or nearest neighbours."),
     "columns of terms": (3_000, "Leave ids out of the formula; a grouping this fine belongs in `area`."),

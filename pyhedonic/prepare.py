@@ -71,10 +71,8 @@ def distance_to_nearest(places: pd.DataFrame, amenities: pd.DataFrame) -> pd.Ser
     if targets.empty:
         raise InputError("There are no amenities to measure to. Check the filter that selected them.")
     parts = shapely.get_parts(targets.array)
-    lines = shapely.get_dimensions(parts) == 1
     # A coast is often one long line, which an index cannot help with until it is cut into segments.
-    xy, line = shapely.get_coordinates(parts[lines], return_index=True)
-    segments = shapely.linestrings(np.stack([xy[:-1], xy[1:]], axis=1)[line[:-1] == line[1:]])
-    tree = shapely.STRtree(np.r_[parts[~lines], segments])
+    pieces = [shapely.linestrings(ends) for ends in [geo.segments(parts)] if len(ends)]
+    tree = shapely.STRtree(np.concatenate([parts[shapely.get_dimensions(parts) != 1], *pieces]))
     distance = tree.query_nearest(origins.array, return_distance=True, all_matches=False)[1]
     return pd.Series(distance, index=places.index, name="distance_m")

@@ -83,14 +83,25 @@ def require_numeric(column: pd.Series) -> None:
         )
 
 
-def numbers(table: pd.DataFrame, columns: Iterable[str], what: str) -> Array:
-    """Columns that must be finite numbers throughout, as a matrix."""
+def complete(table: pd.DataFrame, columns: Iterable[str], what: str) -> pd.DataFrame:
+    """Columns in which nothing may be missing."""
     chosen = take(table, columns, what)
-    for _, column in chosen.items():
-        require_numeric(column)
     if faults := missing(chosen):
         raise InputError(f"In the {what}, {describe(faults, table.index)}. Correct or remove those rows.")
+    return chosen
+
+
+def numbers(table: pd.DataFrame, columns: Iterable[str], what: str) -> Array:
+    """Columns that must be finite numbers throughout, as a matrix."""
+    chosen = complete(table, columns, what)
+    for _, column in chosen.items():
+        require_numeric(column)
     return chosen.to_numpy(dtype=float)
+
+
+def names(given: str | Iterable[str] | None) -> list[str]:
+    """An option that takes no column, one or several, as a list."""
+    return [] if given is None else [given] if isinstance(given, str) else list(given)
 
 
 def shares(table: pd.DataFrame, columns: Iterable[str], what: str) -> Array:
@@ -103,4 +114,11 @@ def shares(table: pd.DataFrame, columns: Iterable[str], what: str) -> Array:
             raise InputError(
                 f"{describe({fault: outside}, table.index)}. Give shares: divide percentages by 100."
             )
+    return values
+
+
+def positive(table: pd.DataFrame, column: str, what: str) -> Array:
+    values = numbers(table, [column], what)[:, 0]
+    if (bad := values <= 0).any():
+        raise InputError(f"In the {what}, {describe({f'{column!r} is not positive': bad}, table.index)}. Correct them.")
     return values

@@ -1,7 +1,7 @@
 """The checked design: everything a model needs from the user's tables, matched by id."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -30,6 +30,7 @@ class Design:
     area_terms: TermMatrix
     W: sparse.csr_array | None
     notes: tuple[str, ...]
+    rows: Array | slice = field(default_factory=lambda: slice(None))  # which of the user's rows were kept
 
     @cached_property
     def y(self) -> Array:
@@ -81,9 +82,9 @@ def _levels(area: str | Sequence[str]) -> list[str]:
 
 def _usable_sales(
     sales: pd.DataFrame, faults: columns.Faults, drop_invalid: bool, notes: list[str]
-) -> pd.DataFrame:
+) -> tuple[pd.DataFrame, Array | slice]:
     if not faults:
-        return sales
+        return sales, slice(None)
     found = columns.describe(faults, sales.index)
     bad = np.any(list(faults.values()), axis=0)
     if bad.all():
@@ -91,7 +92,7 @@ def _usable_sales(
     if not drop_invalid:
         raise InputError(f"In the sales, {found}. Correct those rows, or drop them with drop_invalid=True.")
     notes.append(tell(f"Dropped {bad.sum():,} of {len(sales):,} sales: {found}."))
-    return columns.take(sales[~bad], sales.columns, "sales")
+    return columns.take(sales[~bad], sales.columns, "sales"), np.flatnonzero(~bad)
 
 
 def _usable_areas(areas: Areas, part: Part, W: sparse.csr_array | None, notes: list[str]) -> Areas:
@@ -130,7 +131,7 @@ def build(
     sales, faults = area_input.assign(sales, known, levels)
     needed = [*parsed.left.columns, *parsed.sale.columns, *sale_columns, *levels]
     sales = columns.take(sales, needed + (parsed.area.columns if known is None else []), "sales")
-    sales = _usable_sales(sales, faults | row_faults(sales, [parsed.left, parsed.sale]), drop_invalid, notes)
+    sales, kept = _usable_sales(sales, faults | row_faults(sales, [parsed.left, parsed.sale]), drop_invalid, notes)
     if known is None:
         known = area_input.from_rows(sales, levels, parsed.area.columns)
 
@@ -146,7 +147,7 @@ def build(
         raise InputError(f"{area_terms.smooths[0].name} is among the area terms. Move it before the '|'.")
     X = terms.learn(parsed.sale, sales)
     require_within("areas times terms", len(known) * (X.width + area_terms.width))
-    design = Design(parsed, sales, X, known, area_terms, W if needs_graph else None, tuple(notes))
+    design = Design(parsed, sales, X, known, area_terms, W if needs_graph else None, tuple(notes), kept)
     if (stray := design.area < 0).any():
         raise InputError(
             f"{stray.sum():,} sales have a {levels[-1]!r} that is not among the areas: "

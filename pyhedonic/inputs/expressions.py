@@ -11,7 +11,7 @@ from formulaic.parser.types import Factor
 from formulaic.transforms import TRANSFORMS
 
 from pyhedonic.errors import InputError
-from pyhedonic.inputs import smooths
+from pyhedonic.inputs import guard, smooths
 from pyhedonic.inputs.columns import Faults, require_numeric
 
 # What a formula can call, beyond formulaic's own transforms.
@@ -29,8 +29,9 @@ class Expression:
 
     def __init__(self, factor: Factor) -> None:
         self.text = factor.expr
+        self._lookup = factor.eval_method == Factor.EvalMethod.LOOKUP
         self._quoted: dict[str, str] = {}
-        source = f"`{self.text}`" if factor.eval_method == Factor.EvalMethod.LOOKUP else self.text
+        source = f"`{self.text}`" if self._lookup else self.text
         try:
             self.tree = ast.parse(re.sub(r"`([^`]*)`", self._alias, source).strip(), mode="eval").body
         except SyntaxError as error:
@@ -58,7 +59,26 @@ class Expression:
         return [c for child in ast.iter_child_nodes(node) if child is not called for c in self.columns(child)]
 
     def source(self, node: ast.AST) -> str:
-        return re.sub(r"_column_\d+_", lambda alias: self._quoted[alias[0]], ast.unparse(node))
+        return re.sub(r"_column_\d+_", lambda alias: self._quoted.get(alias[0], alias[0]), ast.unparse(node))
+
+    def unsafe_part(self) -> str | None:
+        """Any part that is not known to be harmless. Nothing is run to find it."""
+        names = {node.id for node in ast.walk(self.tree) if isinstance(node, ast.Name)}
+        for alias, name in self._quoted.items():
+            # Backticks in a string or comment, or quotes in backticks, could hide code from this check.
+            if alias not in names or (not self._lookup and set(name) & set("\"'\\\n\r")):
+                return f"`{name}`"
+        found = guard.offender(self.tree)
+        return None if found is None else self.source(found)
+
+    def is_rowwise(self) -> bool:
+        """Whether a row's value is known not to depend on the other rows."""
+        return self.unsafe_part() is None
+
+    def first_argument(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The values of g in a call such as re(g), as a table of one column."""
+        assert isinstance(self.tree, ast.Call)
+        return pd.Series(self.evaluate(self.tree.args[0], table)).to_frame(self.text)
 
     def evaluate(self, node: ast.expr, table: pd.DataFrame) -> Any:
         scope = {name: table[name] for name in self.columns(node)}

@@ -48,6 +48,11 @@ class Formula:
     def response(self) -> Response:
         return Response.of(self.left.expressions[0])
 
+    def require_harmless(self, remedy: str) -> None:
+        for expression in (*self.left.expressions, *self.sale.expressions, *self.area.expressions):
+            if part := expression.unsafe_part():
+                raise InputError(f"A saved formula may hold only known transforms and arithmetic, not {part}. {remedy}")
+
     def step(self, term: str) -> float:
         """The change in a term that people quote: 1% more inside a logarithm, and otherwise one unit."""
         for expression in (*self.sale.expressions, *self.area.expressions):

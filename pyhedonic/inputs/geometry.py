@@ -124,3 +124,12 @@ def containing(points: gpd.GeoSeries, polygons: gpd.GeoSeries) -> Array:
 def centres(geometry: gpd.GeoSeries) -> Array:
     """Centroids in metres."""
     return shapely.get_coordinates(shapely.centroid(in_metres(geometry).array))
+
+
+def segments(lines: Array) -> Array:
+    """The straight pieces of some lines, each once: an array over piece, end and axis."""
+    parts = shapely.get_parts(lines)
+    xy, line = shapely.get_coordinates(parts[shapely.get_dimensions(parts) == 1], return_index=True)
+    ends = np.sort(np.c_[xy[:-1] @ [1, 1j], xy[1:] @ [1, 1j]][line[:-1] == line[1:]], axis=1)
+    ends = np.stack([ends.real, ends.imag], axis=2)[ends[:, 0] != ends[:, 1]]
+    return np.unique(ends, axis=0)

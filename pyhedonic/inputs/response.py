@@ -86,10 +86,13 @@ class Response:
     def quantity(self, table: pd.DataFrame) -> Array:
         return np.asarray(self.expression.evaluate(self.core, table), dtype=float)
 
+    @property
+    def is_invertible(self) -> bool:
+        tangled = any(isinstance(node, ast.Call | ast.Pow) for node in ast.walk(self.core))
+        return not tangled or self.expression.column(self.core) is not None
+
     def require_invertible(self) -> None:
-        if any(isinstance(node, ast.Call | ast.Pow) for node in ast.walk(self.core)) and not (
-            self.expression.column(self.core)
-        ):
+        if not self.is_invertible:
             raise InputError(
                 f"Cannot undo {self.name} to give prices. Use {', '.join(_LINKS)} or arithmetic with "
                 "constants on the left side of the formula."

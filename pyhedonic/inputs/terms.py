@@ -1,19 +1,18 @@
 """Formula terms as fitted: the columns that they give, for the fitted rows or for new ones."""
 
 import ast
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from formulaic import ModelSpec
-from formulaic.errors import DataMismatchWarning, FormulaicError
+from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor
 from scipy import linalg, sparse
 
 from pyhedonic.arrays import Array, Rows, blocks
-from pyhedonic.errors import InputError, some
+from pyhedonic.errors import InputError, some, suggest
 from pyhedonic.inputs import columns
 from pyhedonic.inputs.expressions import CONTEXT, Expression
 from pyhedonic.inputs.formula import Part
@@ -76,6 +75,14 @@ class TermMatrix:
             "keep": {smooth.name: smooth.keep for smooth in self.smooths},
         }
 
+    def position_of(self, smooth: str) -> int:
+        """Which smooth has this name, whatever its spacing."""
+        names = [known.name for known in self.smooths]
+        for position, name in enumerate(names):
+            if name.replace(" ", "") == smooth.replace(" ", ""):
+                return position
+        raise InputError(f"The formula has no smooth {smooth!r}. {suggest(smooth, names)}")
+
     def on(self, table: pd.DataFrame) -> "TermMatrix":
         """The same terms for other rows."""
         return _evaluate(self.part, self.spec, table, self.state["keep"])
@@ -91,20 +98,28 @@ def _smooth_arguments(expression: Expression) -> list[str] | None:
     return [expression.source(a) for a in root.args] if isinstance(root, ast.Call) and is_smooth(root) else None
 
 
-def _unseen_levels(part: Part, spec: ModelSpec, table: pd.DataFrame) -> InputError:
+def _require_known_levels(part: Part, spec: ModelSpec, table: pd.DataFrame) -> None:
+    """formulaic would code a level that it does not know as the reference level."""
     for expression in part.expressions:
         known = spec.encoder_state.get(expression.text, (None, {}))[1].get("categories")
-        node = expression.tree
-        if known is not None:
-            node = node.args[0] if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "C" else node
-            values = pd.Series(expression.evaluate(node, table))
-            if len(new := values[~values.isin(known)].unique()):
-                return InputError(
-                    f"{expression.source(node)!r} has the level {some(new)}, and the fit knows only "
-                    f"{some(known)}. Recode those rows, or fit with re({expression.source(node)}), "
-                    "which allows new levels."
-                )
-    return InputError("A column has levels that are not among those given to C(). Add or recode them.")
+        if known is None:
+            continue
+        node = _uncoded(expression)
+        values = pd.Series(expression.evaluate(node, table))
+        if len(new := values[~values.isin(known)].unique()):
+            name = expression.source(node)
+            raise InputError(
+                f"{name!r} has the level {some(new)}, and {expression.text} knows only {some(known, most=12)}. "
+                f"Recode those rows, or fit with re({name}), which allows new levels."
+            )
+
+
+def _uncoded(expression: Expression) -> ast.expr:
+    """The x in C(x, ...); any other expression whole."""
+    match expression.tree:
+        case ast.Call(func=ast.Name(id="C"), args=[inner, *_]):
+            return inner
+    return expression.tree
 
 
 def _evaluate(part: Part, spec: ModelSpec, table: pd.DataFrame, keep: dict[str, Array]) -> TermMatrix:
@@ -113,12 +128,9 @@ def _evaluate(part: Part, spec: ModelSpec, table: pd.DataFrame, keep: dict[str, 
         kind = spec.encoder_state.get(expression.text, (None,))[0]
         if (name := expression.column(expression.tree)) and kind == Factor.Kind.NUMERICAL:
             columns.require_numeric(table[name])
+    _require_known_levels(part, spec, table)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", DataMismatchWarning)
-            matrix = spec.get_model_matrix(table.reset_index(drop=True), context=CONTEXT)
-    except DataMismatchWarning:
-        raise _unseen_levels(part, spec, table) from None
+        matrix = spec.get_model_matrix(table.reset_index(drop=True), context=CONTEXT)
     except (FormulaicError, ValueError, TypeError) as error:
         if isinstance(error.__cause__, InputError):
             raise error.__cause__ from None
@@ -155,9 +167,8 @@ def _state_of(spec: ModelSpec, name: str) -> dict[str, Any]:
 def _check_levels(part: Part, table: pd.DataFrame) -> None:
     """Refuse a column that would silently become many indicators, or none."""
     for expression in part.expressions:
-        root = expression.tree
-        coded = isinstance(root, ast.Call) and getattr(root.func, "id", None) == "C" and root.args
-        name = expression.column(root.args[0] if isinstance(root, ast.Call) and coded else root)
+        inner = _uncoded(expression)
+        name, coded = expression.column(inner), inner is not expression.tree
         if name is None or (not coded and table[name].dtype.kind in "biuf"):
             continue
         levels = pd.Series(table[name].unique())
@@ -179,6 +190,8 @@ def learn(part: Part, table: pd.DataFrame) -> TermMatrix:
     """Fit the terms' knots, centres and levels to these rows."""
     _check_levels(part, table)
     matrix = _evaluate(part, ModelSpec(part.terms, output="sparse", na_action="ignore"), table, {})
+    if any("levels" in expression.text for expression in part.expressions):
+        _require_known_levels(part, matrix.spec, table)
     require_within("columns of terms", matrix.width)
     return _without_repeats(matrix) if matrix.smooths else matrix
 

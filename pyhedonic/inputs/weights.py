@@ -35,7 +35,9 @@ class GivenGraph:
 
 def read(weights: Weights) -> GivenGraph | str:
     """The user's graph, or the name of the rule that builds one."""
-    if hasattr(weights, "sparse"):
+    if isinstance(weights, GivenGraph):
+        return weights
+    if hasattr(weights, "sparse") and not isinstance(weights, pd.DataFrame):
         order = weights.unique_ids if hasattr(weights, "unique_ids") else weights.id_order
         return GivenGraph(ids.labels(order), sparse.csr_array(weights.sparse), len(order))
     if isinstance(weights, str | Path):

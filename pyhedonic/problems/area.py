@@ -12,13 +12,14 @@ from pyhedonic.algebra.collapsed import Collapsed
 from pyhedonic.algebra.fields import Field
 from pyhedonic.algebra.moments import Moments
 from pyhedonic.algebra.moran import Eigenvectors
+from pyhedonic.algebra.pull import Pull
 from pyhedonic.arrays import Array, as_csr, blocks, serial_blas
 from pyhedonic.errors import InputError
 from pyhedonic.inputs.design import Design
 from pyhedonic.inputs.terms import dependent_columns
 from pyhedonic.priors import Beta, Gamma, HalfT, Priors
 from pyhedonic.problems import prefit
-from pyhedonic.problems.base import Axis, Draws, Inputs, Problem, Pull, normal_log_density, require_independent
+from pyhedonic.problems.base import Axis, Draws, Inputs, Problem, normal_log_density, require_independent
 
 # coefficient: (its dimension, and Stan's names for its length and its columns)
 _BLOCKS = {"gamma": ("area_term", "M", "Z"), "theta": ("lag_term", "L", "WZ"), "delta": ("eigenvector", "V", "E")}
@@ -184,16 +185,6 @@ class AreaProblem(Problem):
         P = np.outer(self.moments.n, draws["sigma"] ** -2)
         return Pull(P * self._mean_residuals(draws), P)
 
-    def by_draws(self, draws: Draws, work: Any) -> Array:
-        """`work` on a few draws at a time, joined along the last axis; its temporaries stay small."""
-        count, joined = len(draws["sigma"]), None
-        for some in blocks(count, len(self.design.areas), 1 << 18):
-            part = np.asarray(work({name: values[..., some] for name, values in draws.items()}))
-            joined = np.empty((*part.shape[:-1], count)) if joined is None else joined
-            joined[..., some] = part
-        assert joined is not None
-        return joined
-
     def shift_posterior(self, draws: Draws) -> tuple[Array, Array]:
         mean, variance = self.by_draws(draws, lambda d: self._pull(d).posterior(*self.shift_prior(d)))
         return mean, variance
@@ -202,8 +193,7 @@ class AreaProblem(Problem):
         (squares,) = self.area_totals(draws, lambda residual, _: [np.square(residual, out=residual)])
 
         def held_out(d: Draws) -> Array:
-            constant = np.outer(self.moments.n, np.log(2 * np.pi * d["sigma"] ** 2))
-            return self._pull(d).gain(*self.shift_prior(d)) - 0.5 * (constant + d["squares"] / d["sigma"] ** 2)
+            return self.area_log_lik(d) + self._pull(d).gain(*self.shift_prior(d))
 
         return self.by_draws({**draws, "squares": squares}, held_out)
 
@@ -247,3 +237,10 @@ class AreaProblem(Problem):
     def effects_elsewhere(self, draws: Draws, units: Array, terms: Array) -> tuple[Array, Array]:
         variance = draws["tau"] ** 2 if self.effects.random else np.zeros_like(draws["sigma"])
         return draws["intercept"] + terms @ draws["gamma"], variance[None]
+
+    def effect_parts(self, draws: Draws) -> dict[str, Array]:
+        v, inside = self.split(draws)
+        parts = {"filter": self.columns["delta"].to_numpy(float) @ draws["delta"]} if "delta" in self.columns else {}
+        if spatial := self.effects.spatial:
+            return {"u": spatial.halves(v, inside, draws["rho"])[0]}
+        return parts | ({"u": v} if self.effects.random else {})

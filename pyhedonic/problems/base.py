@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -41,30 +40,14 @@ def require_independent(scatter: Array, names: Sequence[str], over: str) -> None
         )
 
 
-@dataclass(frozen=True)
-class Pull:
-    """What an area's sales say of a shift in its effect: log likelihood gains h * shift - P * shift^2 / 2."""
-
-    h: Array
-    P: Array
-
-    def posterior(self, mean: Array | float, variance: Array | float) -> tuple[Array, Array]:
-        """The shift's mean and variance, from a normal prior for it."""
-        k = 1 / (1 + self.P * variance)
-        return k * (mean + variance * self.h), k * variance
-
-    def gain(self, mean: Array | float, variance: Array | float) -> Array:
-        """The log likelihood gained on average over that prior."""
-        inflation = 1 + self.P * variance
-        return 0.5 * ((self.h**2 * variance + (2 * self.h - self.P * mean) * mean) / inflation - np.log(inflation))
-
-
 class Problem(ABC):
     """y = discount * (X beta + alpha[area]) + error. The discount is 1 except in the flood models."""
 
     default_draws: ClassVar[int] = 1000
+    normal_errors: ClassVar[bool] = True
+    sampler_settings: ClassVar[dict[str, Any]] = {}
     # Dimensions too long for the default summary.
-    long_axes: ClassVar[set[str]] = {"area", "sale", "basis", "eigenvector"}
+    long_axes: ClassVar[set[str]] = {"area", "sale", "basis", "eigenvector", "outer_area"}
 
     def __init__(self, design: Design, priors: Priors | None) -> None:
         self.design = design
@@ -181,7 +164,15 @@ class Problem(ABC):
 
     # ---- After sampling
 
-    def discount(self, draws: Draws, table: pd.DataFrame, rows: Rows) -> Array | float:
+    def exposure_of(self, table: pd.DataFrame, what: str) -> Array:
+        """What the discount depends on, checked: a row for each row of the table."""
+        return np.zeros((len(table), 0))
+
+    @cached_property
+    def exposure(self) -> Array:
+        return self.exposure_of(self.design.sales, "sales")
+
+    def discount(self, draws: Draws, exposure: Array) -> Array | float:
         return 1.0
 
     def residuals(self, draws: Draws, rows: Rows) -> tuple[Array, Array | float]:
@@ -189,7 +180,7 @@ class Problem(ABC):
         design = self.design
         value = design.X[rows] @ draws["coef"]
         value += draws["alpha"][design.area[rows]]
-        discount = self.discount(draws, design.sales, rows)
+        discount = self.discount(draws, self.exposure[rows])
         if not isinstance(discount, float):
             value *= discount
         return np.subtract(design.y[rows, None], value, out=value), discount
@@ -197,9 +188,23 @@ class Problem(ABC):
     def error_log_density(self, residual: Array, draws: Draws) -> Array:
         return normal_log_density(residual, draws["sigma"] ** 2)
 
+    def error_variances(self, draws: Draws) -> Array:
+        """For each draw, a variance such that the mixture of these normals is the errors' distribution."""
+        return draws["sigma"] ** 2
+
     def errors(self, draws: Draws, count: int, rng: np.random.Generator) -> Array:
         """Fresh errors for some sales."""
         return draws["sigma"] * rng.standard_normal((count, len(draws["sigma"])))
+
+    def by_draws(self, draws: Draws, work: Callable[[Draws], Any]) -> Array:
+        """`work` on a few draws at a time, joined along the last axis; its temporaries stay small."""
+        count, joined = len(draws["sigma"]), None
+        for some in blocks(count, len(self.design.areas), 1 << 18):
+            part = np.asarray(work({name: values[..., some] for name, values in draws.items()}))
+            joined = np.empty((*part.shape[:-1], count)) if joined is None else joined
+            joined[..., some] = part
+        assert joined is not None
+        return joined
 
     def sale_blocks(self, draws: Draws) -> list[Array]:
         """The sales in order of area, in blocks that fit the processor's cache."""
@@ -218,6 +223,11 @@ class Problem(ABC):
             for total, value in zip(totals, values, strict=True):
                 add_by_area(total, area, value)
         return totals
+
+    def area_log_lik(self, draws: Draws) -> Array:
+        """Each area's normal log likelihood, from its sum of squared residuals in `draws["squares"]`."""
+        variance = draws["sigma"] ** 2
+        return -0.5 * (np.outer(self.moments.n, np.log(2 * np.pi * variance)) + draws["squares"] / variance)
 
     def held_out_sales(self, draws: Draws) -> Iterator[Callable[[], tuple[Array, Array]]]:
         """Jobs that each give some sales and log p(sale | the other sales), its area's effect integrated out."""
@@ -257,6 +267,10 @@ class Problem(ABC):
 
         `units` is from `Areas.locate`, and `terms` are their centred area terms.
         """
+
+    @abstractmethod
+    def effect_parts(self, draws: Draws) -> dict[str, Array]:
+        """Named parts of alpha, by area."""
 
     @property
     def latent_effects(self) -> tuple[Any, ...]:

@@ -81,12 +81,7 @@ class Prefit:
         at, priors = self._variances(x), self.problem.priors
         scales = {"sigma": [at.sigma], "tau": [at.ratio * at.sigma], "smooth_sd": at.smooth_sd}
         scales |= {"omega": at.shrinkage[:1], "kappa": at.shrinkage[1:]}
-        log_prior = sum(
-            prior.log_density(value) + np.log(value)
-            for name, values in scales.items()
-            if name in priors
-            for prior, value in zip(listed(priors, name), values, strict=True)
-        )
+        log_prior = whitening.scale_log_prior(priors, scales)
         if self.effects.spatial:
             share = special.expit(x[2])
             log_prior += listed(priors, "rho")[0].log_density(share) + np.log(share * (1 - share))

@@ -25,7 +25,7 @@ def by_name(fits: Fits | Fit) -> dict[str, Fit]:
     return named
 
 
-def _row_order(name: str, fit: Fit, first_name: str, first: Fit) -> Array:
+def row_order(name: str, fit: Fit, first_name: str, first: Fit) -> Array:
     """Where each of the first fit's sales is in this fit, which must have the same ones."""
     a, b = first.problem.design, fit.problem.design
     if len(a.y) != len(b.y):
@@ -72,7 +72,7 @@ def compare(fits: Fits, by: str = "sale", level: str | None = None) -> pd.DataFr
     """
     named = by_name(fits)
     first_name, first = next(iter(named.items()))
-    orders = {name: _row_order(name, fit, first_name, first) for name, fit in named.items()}
+    orders = {name: row_order(name, fit, first_name, first) for name, fit in named.items()}
     responses = {name: fit.problem.design.formula.response for name, fit in named.items()}
     mixed = len({(response.link, response.outer, response.inner) for response in responses.values()}) > 1
 

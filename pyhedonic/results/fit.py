@@ -11,11 +11,15 @@ import pandas as pd
 import xarray as xr
 
 from pyhedonic.errors import InputError, require_choice
+from pyhedonic.files import FilePath
+from pyhedonic.inputs import columns
 from pyhedonic.limits import require_within
 from pyhedonic.priors import Prior
 from pyhedonic.problems.base import Draws, Problem
-from pyhedonic.results import dic, impacts, labels, loo, summary
+from pyhedonic.results import areas as area_results
+from pyhedonic.results import dic, impacts, labels, loo, predict, smooths, summary
 from pyhedonic.results.diagnostics import Diagnostics
+from pyhedonic.results.targets import Targets
 from pyhedonic.zoo import Model
 
 
@@ -91,7 +95,7 @@ class Fit:
         posterior = self.posterior
         if variables is None:
             variables = [str(n) for n, v in posterior.items() if not self.problem.long_axes & set(v.dims)]
-        names = [variables] if isinstance(variables, str) else list(variables)
+        names = columns.names(variables)
         for name in names:
             require_choice("variables", name, list(posterior))
         return summary.estimates(self.problem, posterior[names], self.diagnostics.table, prob, self.has_stock_equations)
@@ -143,6 +147,65 @@ class Fit:
         """
         return impacts.impacts(self.problem, self.draws_for("Impacts"), self.posterior, over, percent, terms)
 
+    def effects(self) -> xr.Dataset:
+        """Draws of `alpha` and of its parts, by area.
+
+        `u` is the part that no term or neighbour explains (for `hcar`, the correlated v), and `filter`
+        is E delta. Nested models have a `u_<level>` for each level.
+        """
+        return area_results.effects(self.problem, self.draws_for("The parts of alpha"), self.posterior)
+
+    def area_table(self, prob: float = 0.9) -> pd.DataFrame:
+        """One row an area: its sales, their mean and median price, `alpha` with its interval, and its parts.
+
+        It is a GeoDataFrame if the areas had a geometry.
+        """
+        return area_results.table(self.problem, self._draws, self.has_stock_equations, prob)
+
+    def smooth(self, term: str, at: pd.DataFrame | None = None) -> xr.DataArray:
+        """Draws of a smooth term's contribution to y, over `point`.
+
+        The points are the rows of `at`, which needs only this term's columns. By default they are a
+        grid over the fitted range or, for `re`, its levels; the columns are then coordinates.
+        """
+        return smooths.contribution(self.problem, self.draws_for("A smooth"), self.posterior, term, at)
+
+    def predict(self, sales: pd.DataFrame, areas: pd.DataFrame | None = None, prob: float = 0.9) -> pd.DataFrame:
+        """The price that each row would sell for, in the response column's own units.
+
+        `median`, `lower` and `upper` are quantiles of the posterior predictive distribution, and so
+        include the sale's own noise. `mean` is absent for a log price with Student-t errors, which has none.
+        `new_area` marks an area that the fit never saw: its effect comes from the level above, and
+        `areas` gives its terms. A model with a graph refuses it. `extrapolated` marks a value beyond a
+        smooth's fitted range, where it continues in a straight line, a new level of `re`, or an exposure
+        above any fitted.
+        """
+        return predict.quantiles(Targets(self.problem, sales, areas), self.draws_for("A prediction"), prob)
+
+    def predict_draws(
+        self, sales: pd.DataFrame, areas: pd.DataFrame | None = None, *, seed: int | None = None, thin: int = 1
+    ) -> xr.DataArray:
+        """Posterior predictive prices over chain, draw and `sale`. Rows in one new area share its effect."""
+        posterior, draws = self.thinned(thin, "A prediction")
+        targets = Targets(self.problem, sales, areas)
+        prices = predict.sample(targets, draws, self.record.seed if seed is None else seed)
+        prices = labels.with_chains(prices, posterior, sale=labels.row_labels(sales.index))
+        return prices.rename(self.problem.design.formula.response.name)
+
+    def thinned(self, thin: int, purpose: str) -> tuple[xr.Dataset, Draws]:
+        """Every `thin`-th draw, labelled and flat."""
+        self.draws_for(purpose)
+        if not isinstance(thin, int) or thin < 1:
+            raise InputError(f"thin is {thin!r}. Give a whole number of 1 or more.")
+        posterior = self.posterior.isel(draw=slice(None, None, thin))
+        return posterior, labels.flat_draws(self.problem, posterior)
+
+    def save(self, path: FilePath) -> None:
+        """Write the fit to one netCDF file for `ph.load`. The file holds the columns of the sales that it used."""
+        from pyhedonic.storage import save  # which builds on this module
+
+        save(self, path)
+
     def to_arviz(self, *, log_likelihood: bool = False, posterior_predictive: bool = False, thin: int = 1) -> xr.DataTree:
         """A copy of `idata` with ArviZ's per-sale groups added, for every `thin`-th draw.
 
@@ -153,10 +216,8 @@ class Fit:
         log_likelihood = log_likelihood and "log_likelihood" not in tree
         if not (log_likelihood or posterior_predictive):
             return tree
-        posterior, design = tree["posterior"].to_dataset(), self.problem.design
+        (posterior, draws), design = self.thinned(thin, "Per-sale draws"), self.problem.design
         require_within("values in one result", len(design.y) * posterior.sizes["chain"] * posterior.sizes["draw"])
-        self.draws_for("Per-sale draws")
-        draws = labels.flat_draws(self.problem, posterior)
         residual = self.problem.residuals(draws, slice(None))[0]
         groups = {}
         if log_likelihood:

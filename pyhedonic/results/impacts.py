@@ -8,6 +8,7 @@ import xarray as xr
 from pyhedonic.algebra.fields import SAR
 from pyhedonic.algebra.multipliers import multipliers
 from pyhedonic.errors import InputError, require_choice
+from pyhedonic.inputs import columns
 from pyhedonic.limits import require_within
 from pyhedonic.problems.area import AreaProblem
 from pyhedonic.problems.base import Draws, Problem
@@ -24,7 +25,7 @@ def impacts(
         raise InputError("Impacts are those of area terms, and this formula has none. Add some after a '|'.")
     if percent and not response.is_log:
         raise InputError("Impacts in percent need a log response, such as log(price).")
-    names = [terms] if isinstance(terms, str) else list(terms or design.area_terms.names)
+    names = columns.names(terms) or design.area_terms.names
     for name in names:
         require_choice("terms", name, design.area_terms.names)
     effects, size, count = problem.effects, len(design.areas), len(draws["sigma"])

@@ -15,8 +15,11 @@ _ORDER = ("intercept", "beta", "gamma", "theta", "shape_a", "shape_b", "sigma", 
 
 
 def sale_labels(design: Design) -> Array:
-    """The sales' index where that can label them, and otherwise their positions."""
-    index = design.sales.index
+    return row_labels(design.sales.index)
+
+
+def row_labels(index: pd.Index) -> Array:
+    """A table's index where that can label its rows, and otherwise their positions."""
     usable = index.is_unique and (index.dtype.kind in "iu" or index.inferred_type == "string")
     return coordinate(index) if usable else np.arange(len(index))
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -44,6 +45,27 @@ def _vector_flags() -> tuple[str, ...]:
 @cache
 def _declarations(cmdstan: CmdStan, path: Path, _text: bytes) -> dict[str, Any]:
     return dict(json.loads(_stanc(cmdstan, path, "--info")))
+
+
+def _existing(file: FilePath) -> Path:
+    path = Path(file).expanduser().absolute()
+    if not path.is_file():
+        raise InputError(f"The Stan file {path} does not exist. Start from ph.zoo.textbook('hsar').")
+    return path
+
+
+def flattened(file: FilePath) -> str:
+    """A program's text with its includes pasted in, to send to a machine that lacks them."""
+    path = _existing(file)
+
+    def paste(text: str, depth: int) -> str:
+        def included(line: re.Match[str]) -> str:
+            found = [f for folder in (path.parent, shipped("models")) if (f := folder / line[1]).is_file()]
+            return paste(found[0].read_text("utf-8", "replace"), depth + 1) if found and depth < 20 else line[0]
+
+        return re.sub(r"""(?m)^\s*#include\s+["'<]?([^\s"'>]+).*$""", included, text)
+
+    return paste(path.read_text("utf-8", "replace"), 0)
 
 
 def kill(processes: list[psutil.Process]) -> None:
@@ -89,10 +111,7 @@ class Program:
 
     @classmethod
     def read(cls, file: FilePath, optimise: bool = False) -> "Program":
-        path = Path(file).expanduser().absolute()
-        if not path.is_file():
-            raise InputError(f"The Stan file {path} does not exist. Start from ph.zoo.textbook('hsar').")
-        cmdstan = toolchain.find()
+        path, cmdstan = _existing(file), toolchain.find()
         # Only a stock program's declarations are remembered: a user's includes may change at any time.
         info = (_declarations if optimise else _declarations.__wrapped__)(cmdstan, path, path.read_bytes())
         files = [path, *(path.parent / name for name in info["included_files"])]

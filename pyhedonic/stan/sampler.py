@@ -16,7 +16,7 @@ import orjson
 import psutil
 import stanio
 
-from pyhedonic.arrays import Array, cores
+from pyhedonic.arrays import Array, cores, shared_by_threads
 from pyhedonic.errors import InputError, StanError, suggest
 from pyhedonic.stan.program import Program, kill
 
@@ -30,6 +30,7 @@ _STATS = {
     "divergent__": ("diverging", bool),
     "energy__": ("energy", float),
 }
+_quiet = shared_by_threads(cmdstanpy.disable_logging)
 
 
 def preconditioned(dimension: int, antithetic: bool) -> dict[str, Any]:
@@ -83,7 +84,7 @@ def _run_chains(executable: Path, folder: str, options: dict[str, Any]) -> list[
     """Sample in a thread, so that an interrupt can stop every chain, the queued ones too."""
 
     def sample() -> list[str]:
-        with cmdstanpy.disable_logging():
+        with _quiet():
             return list(cmdstanpy.CmdStanModel(exe_file=executable).sample(**options).csv_files)
 
     with ThreadPoolExecutor(1) as thread:

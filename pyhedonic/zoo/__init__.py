@@ -4,16 +4,17 @@ from pathlib import Path
 
 from pyhedonic.errors import InputError, suggest
 from pyhedonic.files import shipped
-from pyhedonic.zoo.area import HCAR, HSAR, HSDM, HSEM, HSLX, MESF, Hedonic, MESFShrunk, Multilevel
+from pyhedonic.zoo.area import HCAR, HSAR, HSDM, HSEM, HSLX, MESF, Hedonic, HSARRobust, MESFShrunk, Multilevel
 from pyhedonic.zoo.base import Model
+from pyhedonic.zoo.flood import Flood, FloodFree
 
 __all__ = [
-    "HCAR", "HSAR", "HSDM", "HSEM", "HSLX", "MESF", "MODELS", "Hedonic", "MESFShrunk", "Model", "Multilevel",
-    "named", "textbook",
+    "HCAR", "HSAR", "HSDM", "HSEM", "HSLX", "MESF", "MODELS", "Flood", "FloodFree", "HSARRobust", "Hedonic",
+    "MESFShrunk", "Model", "Multilevel", "named", "textbook",
 ]  # fmt: skip
 
 MODELS: dict[str, type[Model]] = {
-    model.name: model for model in (Hedonic, Multilevel, MESF, MESFShrunk, HSAR, HSLX, HSDM, HSEM, HCAR)
+    model.name: model for model in (Hedonic, Multilevel, MESF, MESFShrunk, HSAR, HSLX, HSDM, HSEM, HCAR, HSARRobust, Flood, FloodFree)
 }
 
 

@@ -14,6 +14,7 @@ from pyhedonic.inputs.design import Design
 from pyhedonic.inputs.weights import binary
 from pyhedonic.limits import require_within
 from pyhedonic.problems.area import AreaProblem, Effects
+from pyhedonic.problems.robust import RobustProblem
 from pyhedonic.zoo.base import AreaModel
 
 State = dict[str, Any] | None
@@ -48,6 +49,14 @@ class HSAR(AreaModel):
 
     def effects(self, design: Design, state: State) -> Effects:
         return Effects(spatial=SAR(design.graph), filtered=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HSARRobust(HSAR):
+    """HSAR with Student-t errors of estimated degrees of freedom nu, for prices with heavy tails."""
+
+    name = "hsar_robust"
+    problem = RobustProblem
 
 
 @dataclass(frozen=True, kw_only=True)

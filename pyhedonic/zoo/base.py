@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from pyhedonic.errors import InputError
 from pyhedonic.files import FilePath, shipped
+from pyhedonic.inputs import columns
 from pyhedonic.inputs.design import Design
 from pyhedonic.priors import Priors
 from pyhedonic.problems.area import AreaProblem, Effects
@@ -49,7 +50,7 @@ class Model(ABC):
         """Keep an option that lists columns as a tuple."""
         value = getattr(self, option)
         if value is not None:
-            names = (value,) if isinstance(value, str) else tuple(value)
+            names = tuple(columns.names(value))
             if len(set(names)) < len(names):
                 raise InputError(f"{option} repeats a name: {list(names)}. List each once.")
             object.__setattr__(self, option, names)

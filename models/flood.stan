@@ -1,0 +1,148 @@
+// Flood discounts on the price per unit of floor area. The prior admits only discounts.
+//
+//   y     ~ normal((X * beta + alpha[area]) * exp(-sum_k gamma[k] * F(exposure[k])), sigma)
+//   F(x)  = 1 - (1 - x^shape_a[k])^shape_b[k]
+//   alpha ~ normal(the enclosing area's alpha, tau[level]); the intercept encloses the outermost
+//   gamma ~ exponential(1 / lambda)
+//
+// alpha is integrated out while sampling, and drawn afterwards.
+functions {
+  #include functions/whitening.stan
+  #include functions/sales.stan
+  #include functions/discounts.stan
+  #include functions/nested.stan
+}
+data {
+  // Sales, in chunks that are padded with rows of zeros. X is centred.
+  int<lower=1> N;                            // sales
+  int<lower=1> J;                            // innermost areas
+  int<lower=0> K;                            // sale terms
+  array[4] int<lower=1> chunking;            // chunks, rows in each, groups, directions in each
+  vector[chunking[1] * chunking[2]] y_chunked;
+  array[chunking[1]] matrix[chunking[2], chunking[4]] coordinates;  // [X 1]: see sale_values()
+  matrix[chunking[3] * chunking[4], K + 1] directions;
+  array[chunking[1]] int<lower=1> group;
+  array[N] int<lower=1> sales_by_area;       // rows, listed area by area
+  array[J + 1] int<lower=1> first_sale;      // where each area begins in that list
+
+  // Exposure: see total_impact()
+  int<lower=1> B;                            // bands of exposure
+  array[B + 1] int<lower=1> share_start;
+  vector<upper=0>[share_start[B + 1] - 1] log_share;
+  int<lower=0> exposed;
+  tuple(vector[exposed], array[exposed] int, array[chunking[1] * chunking[2] + 1] int) shares_of;
+
+  // Areas at every level, outermost first; the last J are the innermost.
+  int<lower=1> L;                            // levels
+  int<lower=J> U;
+  array[U] int<lower=1, upper=L> level;
+  array[U] int<lower=0, upper=U> parent;     // 0 at the outermost level
+  array[L + 1] int<lower=1> level_start;
+  array[U - J + 1] int<lower=1> first_child;
+
+  // Priors
+  array[2] real intercept_prior;             // mean, sd
+  vector[K] beta_mean;
+  vector<lower=0>[K] beta_precision;         // zero where a smooth's penalty stands in
+  int<lower=0> S;                            // smooth scales
+  matrix<lower=0>[K, S] penalty;
+  array[2] vector[S] smooth_sd_prior;        // degrees of freedom, scale
+  array[2] real sigma_prior;                 // degrees of freedom, scale
+  array[2] vector[L] tau_prior;              // degrees of freedom, scale
+  array[2] real lambda_prior;                // shape, rate
+  array[2] real rate_a_prior;                // mean, sd
+  array[2] real rate_b_prior;                // mean, sd
+
+  // Pre-fit: constants of the changes of variables in functions/
+  int<lower=2> Q;                            // exposures at which it follows each curve; the last is 1
+  matrix[Q - 1, B] log_knots;
+  tuple(vector[2 * B + 3], matrix[2 * B + 3, 2 * B + 3]) shape_map;
+  tuple(matrix[Q * B, Q * B], vector[Q * B]) curve_likelihood;
+  vector[Q * B] mean_impact;
+  array[3] vector[1 + L + S] scale_map;
+  tuple(matrix[K + 1, 2 + L + Q * B], matrix[K + 1, 2 + L + Q * B], matrix[K + 1, K + 1],
+        matrix[S > 0 ? K + 1 : 0, S > 0 ? K + 1 : 0], vector[S > 0 ? K : 0]) coef_map;
+}
+parameters {
+  vector[2 * B + 3] shape_raw;
+  vector[B] gamma_raw;
+  vector[1 + L + S] scale_raw;
+  vector[K + 1] coef_raw;
+}
+transformed parameters {
+  real intercept;
+  vector[K] beta;
+  vector[B] gamma;
+  vector[B] shape_a;
+  vector[B] shape_b;
+  real lambda;
+  real rate_a;
+  real rate_b;
+  real sigma;
+  vector[L] tau;
+  vector[S] smooth_sd;
+  {
+    vector[2 * B + 3] logs = shape_map.1 + shape_map.2 * shape_raw;
+    jacobian += sum(logs);
+    shape_a = exp(head(logs, B));
+    shape_b = exp(segment(logs, B + 1, B));
+    rate_a = exp(logs[2 * B + 1]);
+    rate_b = exp(logs[2 * B + 2]);
+    lambda = exp(logs[2 * B + 3]);
+    matrix[Q * B, B] curves = curves_at(log_knots, shape_a, shape_b);
+    gamma = heights_jacobian(gamma_raw, curves, curve_likelihood, 0.15 / square(lambda), -0.7 / lambda, 1);
+
+    // The data fix values at the average discount. Sample those, and take that discount off.
+    vector[Q * B] impacts = curves * gamma;
+    real average = dot_product(mean_impact, impacts);
+    vector[1 + L + S] scale = scales_jacobian(scale_raw, scale_map);
+    vector[2 + L + Q * B] at = append_row(
+      append_row([1, log(scale[1])]', log(hypot(scale[2:L + 1], scale_map[3, 2:L + 1]))), impacts);
+    vector[K + 1] coef = coefficients_jacobian(
+      coef_raw, at, prior_precision(beta_precision, penalty, tail(scale, S)), coef_map);
+    jacobian += (K + 1 + L + S) * average;
+    sigma = scale[1];
+    tau = exp(average) * scale[2:L + 1];
+    smooth_sd = exp(average) * tail(scale, S);
+    beta = exp(average) * head(coef, K);
+    intercept = exp(average) * coef[K + 1];
+  }
+}
+model {
+  vector[K + 1] coef = append_row(beta, intercept);
+  vector[rows(y_chunked)] discount = exp(-total_impact(gamma, shape_a, shape_b, log_share, share_start, shares_of));
+  vector[rows(y_chunked)] residual
+    = y_chunked - discount .* sale_values(packed(coef, sigma), coordinates, directions, group);
+  vector[2 * U] pull = pass_up(
+    group_sums(discount .* residual, sales_by_area, first_sale) / square(sigma),
+    group_sums(square(discount), sales_by_area, first_sale) / square(sigma), tau, level_start, first_child);
+  target += -N * log(sigma) - 0.5 * dot_self(residual) / square(sigma) + nested_gain(pull, packed(tau, sigma)[level]);
+
+  gamma ~ exponential(1 / lambda);
+  shape_a ~ gamma(7, rate_a);
+  shape_b ~ gamma(7, rate_b);
+  lambda ~ gamma(lambda_prior[1], lambda_prior[2]);
+  rate_a ~ normal(rate_a_prior[1], rate_a_prior[2]);
+  rate_b ~ normal(rate_b_prior[1], rate_b_prior[2]);
+  intercept ~ normal(intercept_prior[1], intercept_prior[2]);
+  beta ~ normal(beta_mean, inv_sqrt(prior_precision(beta_precision, penalty, smooth_sd)));
+  sigma ~ student_t(sigma_prior[1], 0, sigma_prior[2]);
+  tau ~ student_t(tau_prior[1], 0, tau_prior[2]);
+  smooth_sd ~ student_t(smooth_sd_prior[1], 0, smooth_sd_prior[2]);
+}
+generated quantities {
+  vector[J] alpha;
+  vector[U - J] alpha_outer;
+  {
+    vector[K + 1] coef = append_row(beta, intercept);
+    vector[rows(y_chunked)] discount = exp(-total_impact(gamma, shape_a, shape_b, log_share, share_start, shares_of));
+    vector[rows(y_chunked)] residual
+      = y_chunked - discount .* sale_values(packed(coef, sigma), coordinates, directions, group);
+    vector[2 * U] pull = pass_up(
+      group_sums(discount .* residual, sales_by_area, first_sale) / square(sigma),
+      group_sums(square(discount), sales_by_area, first_sale) / square(sigma), tau, level_start, first_child);
+    vector[U] effect = intercept + nested_rng(pull, tau[level], parent);
+    alpha = tail(effect, J);
+    alpha_outer = head(effect, U - J);
+  }
+}

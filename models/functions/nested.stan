@@ -1,0 +1,65 @@
+// Nested Gaussian effects, integrated out in one pass up the tree and drawn in one pass down.
+//
+// Units are numbered level by level, outermost first, with siblings adjacent. Level l holds units
+// start[l] to start[l + 1] - 1. What the sales below a unit say of its effect a is the log likelihood
+// h * a - P * a^2 / 2.
+
+/** Sums of x over groups: group g has members[first[g]:first[g + 1] - 1]. */
+vector group_sums(vector x, data array[] int members, data array[] int first) {
+  return csr_matrix_times_vector(size(first) - 1, rows(x), ones_vector(size(members)), members, first, x);
+}
+
+/**
+ * h for every unit and then P for every unit, from those of the innermost.
+ *
+ * @param first_child for each unit that has children, the number of its first; then one past the last unit
+ */
+vector pass_up(vector h, vector P, vector tau, data array[] int start, data array[] int first_child) {
+  int L = rows(tau);
+  int U = start[L + 1] - 1;
+  vector[2 * U] pull = rep_vector(0 * tau[1], 2 * U);
+  pull[start[L]:U] = h;
+  pull[U + start[L]:2 * U] = P;
+  for (step in 1:L - 1) {
+    int l = L + 1 - step;
+    int count = start[l + 1] - start[l];
+    array[count] int children = linspaced_int_array(count, 1, count);
+    array[start[l] - start[l - 1] + 1] int first;
+    for (g in 1:size(first)) {
+      first[g] = first_child[start[l - 1] + g - 1] - start[l] + 1;
+    }
+    vector[count] inflation = 1 + rep_vector(square(tau[l]), count) .* pull[U + start[l]:U + start[l + 1] - 1];
+    for (half in 0:1) {
+      vector[count] passed = pull[half * U + start[l]:half * U + start[l + 1] - 1] ./ inflation;
+      pull[half * U + start[l - 1]:half * U + start[l] - 1] = group_sums(passed, children, first);
+    }
+  }
+  return pull;
+}
+
+/**
+ * What integrating every effect out adds to the log density of the sales at zero effects.
+ *
+ * @param pull the result of pass_up()
+ * @param spread the tau of each unit's level
+ */
+real nested_gain(vector pull, vector spread) {
+  int U = rows(spread);
+  vector[U] inflation = 1 + square(spread) .* pull[U + 1:2 * U];
+  return 0.5 * (sum(square(spread .* pull[1:U]) ./ inflation) - sum(log(inflation)));
+}
+
+/**
+ * Every unit's effect, its parents' included, from the exact conditional.
+ *
+ * @param parent each unit's parent, or 0 at the outermost level
+ */
+vector nested_rng(vector pull, vector spread, data array[] int parent) {
+  vector[rows(spread)] effect;
+  for (u in 1:rows(spread)) {
+    real above = parent[u] > 0 ? effect[parent[u]] : 0;
+    real k = inv(1 + square(spread[u]) * pull[rows(spread) + u]);
+    effect[u] = normal_rng(k * (above + square(spread[u]) * pull[u]), spread[u] * sqrt(k));
+  }
+  return effect;
+}

@@ -1,0 +1,3 @@
+from pyhedonic.cli import main
+
+main()

@@ -1,0 +1,156 @@
+"""How well prices were predicted: error measures, the assessors' ratio study, and back-tests."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from pyhedonic import fitting, zoo
+from pyhedonic.arrays import Array
+from pyhedonic.batch import fit_many
+from pyhedonic.errors import InputError, require_choice
+from pyhedonic.inputs import areas as area_input
+from pyhedonic.inputs import columns
+from pyhedonic.inputs.formula import Formula
+
+__all__ = ["backtest", "ratio_study", "scores"]
+
+Predicted = pd.DataFrame | pd.Series | Sequence[float]
+
+
+def _paired(actual: Any, predicted: Predicted, by: Any) -> pd.DataFrame:
+    """One table of the actual prices, the predictions and the groups. Labelled inputs are matched by index."""
+    table = pd.Series(actual).to_frame("actual")
+
+    def aligned(values: Any, what: str) -> Any:
+        if len(values) != len(table):
+            raise InputError(f"There are {len(table):,} actual prices and {len(values):,} {what}. Give one each.")
+        if not (isinstance(actual, pd.Series) and isinstance(values, pd.Series)) or values.index.equals(table.index):
+            return np.asarray(values)
+        if not (values.index.is_unique and table.index.isin(values.index).all()):
+            raise InputError(f"The actual prices and the {what} have different indexes. Give the same rows.")
+        return values.reindex(table.index).to_numpy()
+
+    if isinstance(predicted, pd.DataFrame):
+        columns.require_columns(predicted, ["median"], "predictions")
+    given = predicted if isinstance(predicted, pd.DataFrame) else {"median": predicted}
+    table = table.assign(**{n: aligned(given[n], "predictions") for n in ("median", "lower", "upper") if n in given})
+    for name in ("actual", "median"):
+        columns.positive(table, name, "prices")
+    return columns.complete(table.assign(group="all" if by is None else aligned(by, "groups")), [*table, "group"], "prices")
+
+
+def _by_group(table: pd.DataFrame, grouped: bool, measure: Callable[[pd.DataFrame], dict[str, float]]) -> pd.DataFrame:
+    groups = [("all", table), *(table.groupby("group") if grouped else [])]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return pd.DataFrame([{"n": len(rows)} | measure(rows) for _, rows in groups], [name for name, _ in groups])
+
+
+def scores(actual: Any, predicted: Predicted, by: Any = None) -> pd.DataFrame:
+    """Accuracy in the row "all", and then for each group in `by`.
+
+    `predicted` is a result of `Fit.predict`, whose median is scored, or plain prices. `mape` and
+    `median_ape` are absolute errors in percent of the actual price, and `median_error` keeps its sign.
+    `coverage` is the percent of prices inside their intervals.
+    """
+
+    def measure(rows: pd.DataFrame) -> dict[str, float]:
+        price, guess = rows["actual"], rows["median"]
+        error = 100 * (guess / price - 1)
+        found = {
+            "mape": error.abs().mean(),
+            "median_ape": error.abs().median(),
+            "median_error": error.median(),
+            "correlation": price.corr(guess) if len(rows) > 1 else np.nan,
+            "rmse_log": np.sqrt(np.mean(np.log(guess / price) ** 2)),
+        }
+        return found | ({"coverage": 100 * price.between(rows["lower"], rows["upper"]).mean()} if "upper" in rows else {})
+
+    return _by_group(_paired(actual, predicted, by), by is not None, measure)
+
+
+def ratio_study(actual: Any, predicted: Predicted, by: Any = None) -> pd.DataFrame:
+    """The IAAO's statistics of predicted over actual price, in the row "all" and for each group in `by`.
+
+    `cod` is the mean absolute deviation from the median ratio, in percent of it; `prd` is the mean ratio
+    over the price-weighted one; and `prb` is the relative change in the ratio when value doubles. A `prd`
+    above 1 or a negative `prb` means that dearer homes are valued too low. No outlier is trimmed.
+    """
+
+    def measure(rows: pd.DataFrame) -> dict[str, float]:
+        price, guess = rows["actual"].to_numpy(), rows["median"].to_numpy()
+        ratio = guess / price
+        middle = np.median(ratio)
+        value = np.log2((guess / middle + price) / 2)
+        slope = stats.linregress(value, ratio / middle - 1) if np.ptp(value) > 0 else None
+        return {
+            "median_ratio": middle,
+            "cod": 100 * np.mean(np.abs(ratio - middle)) / middle,
+            "prd": ratio.mean() / (guess.sum() / price.sum()),
+            "prb": slope.slope if slope else np.nan,
+            "prb_se": slope.stderr if slope and len(rows) > 2 else np.nan,
+        }
+
+    return _by_group(_paired(actual, predicted, by), by is not None, measure)
+
+
+def _splits(
+    sales: pd.DataFrame, split: str, period: str, window: int | None, folds: int, levels: list[str], seed: int
+) -> dict[Any, tuple[Array, Array]]:
+    """For each fold, the rows to fit and the rows to predict."""
+    if split == "next-period":
+        step, periods = pd.factorize(columns.complete(sales, [period], "sales")[period], sort=True)
+        if len(periods) < 2:
+            raise InputError(f"{period!r} has one value, so there is no next period. Name another `period`.")
+        back = len(periods) if window is None else window
+        return {name: ((step < k) & (step >= k - back), step == k) for k, name in enumerate(periods) if k}
+    unit = np.arange(len(sales))
+    if split == "areas":
+        unit = columns.complete(sales, levels, "sales").groupby(levels, observed=True).ngroup().to_numpy()
+    if not 2 <= folds <= unit.max() + 1:
+        raise InputError(f"folds is {folds!r}. Give a number from 2 to {unit.max() + 1:,}.")
+    fold = np.random.default_rng(seed).permutation(unit.max() + 1)[unit] % folds + 1
+    return {k: (fold != k, fold == k) for k in range(1, folds + 1)}
+
+
+def backtest(
+    model: str | zoo.Model,
+    formula: str,
+    sales: pd.DataFrame,
+    areas: pd.DataFrame | None = None,
+    *,
+    area: str | Sequence[str],
+    split: str = "random",
+    folds: int = 5,
+    period: str = "year",
+    window: int | None = None,
+    prob: float = 0.9,
+    seed: int = 0,
+    **options: Any,
+) -> pd.DataFrame:
+    """Predict each sale from a fit that never saw it. The result is that of `Fit.predict`, with `actual` and `fold`.
+
+    `split` is "random" or "areas" for `folds` folds of sales or of whole areas; or "next-period", where each
+    value of `period` after the first is predicted from the `window` before it (by default, all).
+    `options` go to `ph.fit_many`. Score the result with `scores(result["actual"], result, by=result["fold"])`.
+    """
+    require_choice("split", split, ("random", "areas", "next-period"))
+    model, levels = fitting.as_model(model), columns.names(area)
+    checks = {name: options[name] for name in fitting.DATA_OPTIONS if name in options}
+    # Checking the whole table first refuses bad input before any sampling, and finds the rows to drop.
+    numbered = area_input.with_id_columns(columns.require_table(sales, "sales"), levels).reset_index(drop=True)
+    design = fitting.checked_design(model, formula, numbered.set_axis(sales.index), areas, area=area, **checks)
+    usable = numbered.iloc[design.rows].assign(**{level: design.sales[level].array for level in levels})
+    splits = _splits(usable, split, period, window, folds, levels, seed)
+    jobs = {fold: {"sales": usable[fitted]} for fold, (fitted, _) in splits.items()}
+    batch = fit_many(jobs, model=model, formula=formula, areas=areas, area=area, seed=seed, **options)
+    for fold, reason in batch.errors.items():
+        raise InputError(f"The fit for fold {fold} failed, so the back-test would be incomplete. {reason}")
+    response, results = Formula.parse(formula).response, []
+    for fold, (_, held_out) in splits.items():
+        rows = usable[held_out]
+        results.append(batch[fold].predict(rows, prob=prob).assign(actual=response.quantity(rows), fold=fold))
+    result = pd.concat(results).sort_index()
+    return result.set_axis(sales.index[result.index])

@@ -1,0 +1,207 @@
+"""Many independent fits, on local cores or a Dask cluster."""
+
+import hashlib
+import tempfile
+import warnings
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import BrokenExecutor, as_completed
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import loky
+import numpy as np
+import pandas as pd
+import shapely
+from tqdm.auto import tqdm
+
+from pyhedonic import fitting, storage
+from pyhedonic.arrays import core_share, cores
+from pyhedonic.errors import ConvergenceWarning, DataWarning, InputError, some
+from pyhedonic.files import FilePath
+from pyhedonic.inputs import weights
+from pyhedonic.inputs.formula import Formula
+from pyhedonic.results.fit import Fit
+from pyhedonic.stan import program
+
+Job = dict[str, Any]
+Outcomes = Iterator[tuple[Any, Fit | str]]
+
+
+class Batch(dict[Any, Fit]):
+    """The fits that finished, by name. `errors` has the reason for each that did not."""
+
+    def __init__(self, fits: Mapping[Any, Fit], errors: Mapping[Any, str], resumed: list[Any]) -> None:
+        super().__init__(fits)
+        self.errors, self.resumed = dict(errors), resumed
+
+    def __repr__(self) -> str:
+        lines = [f"{name}: {fit.model.name}, {fit.diagnostics.figures}" for name, fit in self.items()]
+        return "\n".join([*lines, *(f"{name}: failed. {reason}" for name, reason in self.errors.items())])
+
+
+def _reason(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def _run(job: Job, share: int) -> Fit | str:
+    """One fit, on a worker that may have none of the caller's files."""
+    job, model = dict(job), job["model"]
+    try:
+        with core_share(share), tempfile.TemporaryDirectory() as folder:
+            if source := job.pop("stan_source", None):
+                job["model"] = replace(model, stan_file=Path(folder, Path(model.stan_file).name))
+                job["model"].stan_file.write_text(source, encoding="utf-8")
+            fit = fitting.fit(**job | {"progress": False})
+    except Exception as error:
+        return _reason(error)
+    fit.model = model
+    return fit
+
+
+def _portable(name: Any, job: Job, seed: int) -> Job:
+    """The job with its files read in, and a seed that depends only on its name."""
+    job = {"seed": zlib.crc32(f"{seed} {name}".encode())} | job
+    if missing := [key for key in ("model", "formula", "sales", "area") if key not in job]:
+        raise InputError(f"This job has no {some(missing)}. Give it in the job, or for all jobs.")
+    job |= {"model": fitting.as_model(job["model"]), "weights": weights.read(job.get("weights", "queen"))}
+    return job | ({"stan_source": program.flattened(job["model"].stan_file)} if job["model"].stan_file else {})
+
+
+def _fingerprint(value: Any) -> str:
+    """Changes whenever anything that a fit depends on does."""
+    parts: list[Any]
+    if isinstance(value, pd.DataFrame):
+        shapes = value.select_dtypes("geometry")
+        plain = pd.DataFrame(value).assign(**{name: shapely.to_wkb(column.array) for name, column in shapes.items()})
+        described = [value.dtypes.to_dict(), [getattr(c.array, "crs", None) for _, c in shapes.items()], value.index.names]
+        parts = [repr(described), pd.util.hash_pandas_object(plain).to_numpy()]
+    elif isinstance(value, weights.GivenGraph):
+        parts = [value.ids.to_frame(), value.size, value.matrix.data, value.matrix.indices, value.matrix.indptr]
+    elif isinstance(value, Mapping):
+        parts = sorted((str(key), _fingerprint(item)) for key, item in value.items())
+    elif isinstance(value, np.ndarray | pd.Series):
+        return hashlib.sha256(pd.util.hash_array(np.ravel(value)).tobytes()).hexdigest()
+    elif hasattr(value, "__dataclass_fields__"):
+        parts = [type(value).__name__, vars(value)]
+    else:
+        return repr(value)
+    return hashlib.sha256(repr([_fingerprint(part) for part in parts]).encode()).hexdigest()
+
+
+def _ignore_warnings() -> None:
+    """A worker's warnings are kept in its fits, and given once by the caller."""
+    warnings.simplefilter("ignore", DataWarning)
+    warnings.simplefilter("ignore", ConvergenceWarning)
+
+
+def _locally(jobs: dict[Any, Job], workers: int | None) -> Outcomes:
+    count = min(workers or cores(), cores(), len(jobs))
+    share, interrupted = cores() // count, {}
+    pool = loky.ProcessPoolExecutor(count, initializer=_ignore_warnings, env={"OMP_NUM_THREADS": str(share)})
+    try:
+        futures = {pool.submit(_run, job, share): name for name, job in jobs.items()}
+        for future in as_completed(futures):
+            name, error = futures[future], future.exception()
+            if isinstance(error, BrokenExecutor) and len(jobs) > 1:
+                interrupted[name] = jobs[name]
+            else:
+                yield name, _reason(error) if error else future.result()
+    finally:
+        pool.shutdown(kill_workers=True)
+    # A worker that dies takes the pool with it. Halving what is left isolates a job that kills its worker.
+    names = list(interrupted)
+    for half in filter(None, (names[::2], names[1::2])):
+        yield from _locally({name: interrupted[name] for name in half}, workers)
+
+
+def _on_cluster(jobs: dict[Any, Job], client: Any) -> Outcomes:
+    from distributed import as_completed
+
+    # A Dask thread is one core. Jobs travel with their tasks, so a lost worker loses no data.
+    futures = {client.submit(_run, _Opaque(job), 1, pure=False): name for name, job in jobs.items()}
+    try:
+        for future in as_completed(list(futures)):
+            try:
+                outcome = future.result()
+            except Exception as error:
+                outcome = _reason(error)
+            yield futures.pop(future), outcome
+    finally:
+        client.cancel(list(futures))
+
+
+class _Opaque(dict[str, Any]):
+    """Keeps Dask from reading a job's lists and tuples as tasks of their own."""
+
+
+def fit_many(
+    jobs: Mapping[Any, Mapping[str, Any]],
+    *,
+    client: Any = None,
+    workers: int | None = None,
+    folder: FilePath | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+    **shared: Any,
+) -> Batch:
+    """Run independent fits: a state's counties, a grid of models, or the folds of a back-test.
+
+    Args:
+        jobs: for each name, arguments of `ph.fit`. They add to, and override, those in `shared`.
+        client: a `dask.distributed.Client`. Its workers need pyhedonic, and no shared disk.
+        workers: without a client, how many fits run at once; by default one a core.
+        folder: each fit is saved here as it finishes, and a rerun loads those whose input is unchanged.
+        seed: each job's seed comes from this and its name, unless it has its own. Results do not depend
+            on the order of the jobs, or on where they run.
+
+    A fit that fails is named in a warning and in the result's `errors`; the others are kept.
+    """
+    if not isinstance(jobs, Mapping) or not all(isinstance(job, Mapping) for job in jobs.values()):
+        raise InputError("jobs must be a dict from names to dicts of ph.fit's arguments.")
+    outcomes: dict[Any, Fit | str] = {}
+    pending, files = {}, {}
+    for name, given in jobs.items():
+        try:
+            job = _portable(name, shared | dict(given), seed)
+            if folder is not None:
+                Formula.parse(job["formula"]).require_harmless("Make that a column, or pass no `folder`.")
+                files[name] = Path(folder, f"{quote(str(name), safe=' ,=')[:120]}-{_fingerprint(job)[:16]}.nc")
+        except InputError as error:
+            outcomes[name] = _reason(error)
+            continue
+        if name in files and (saved := _attempt(storage.load, files[name])[0]):
+            outcomes[name] = saved
+        else:
+            pending[name] = job
+    resumed = [name for name, outcome in outcomes.items() if isinstance(outcome, Fit)]
+
+    if pending:
+        if folder is not None:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+        with closing(_on_cluster(pending, client) if client else _locally(pending, workers)) as running:  # type: ignore[type-var]
+            for name, outcome in tqdm(running, total=len(pending), unit="fit", disable=not fitting.shows_progress(progress)):
+                outcomes[name] = outcome
+                if name in files and isinstance(outcome, Fit) and (reason := _attempt(outcome.save, files[name])[1]):
+                    warnings.warn(f"{name!r} was fitted but not saved. {reason}", DataWarning, stacklevel=2)
+
+    fits = {name: outcome for name in jobs if isinstance(outcome := outcomes[name], Fit)}
+    errors = {name: outcome for name in jobs if isinstance(outcome := outcomes[name], str)}
+    for note in dict.fromkeys(note for fit in fits.values() for note in fit.problem.design.notes):
+        warnings.warn(note, DataWarning, stacklevel=2)
+    if unsure := [name for name, fit in fits.items() if not fit.diagnostics.ok]:
+        warnings.warn(f"These fits failed a sampler check: {some(unsure)}.", ConvergenceWarning, stacklevel=2)
+    for name, reason in errors.items():
+        warnings.warn(f"The fit {name!r} failed. {reason}", DataWarning, stacklevel=2)
+    return Batch(fits, errors, resumed)
+
+
+def _attempt(action: Callable[[Path], Any], file: Path) -> tuple[Any, str]:
+    """The result of saving or loading, or else why not: neither may cost the rest of the batch."""
+    try:
+        return action(file), ""
+    except (InputError, OSError) as error:
+        return None, _reason(error)

@@ -1,0 +1,273 @@
+"""The command line: a thin layer over the Python API, which it imports only when a command runs."""
+
+import os
+import signal
+import sys
+import warnings
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import pyhedonic as ph
+from pyhedonic.errors import InputError, StanError, some
+from pyhedonic.files import require_writable
+
+app = typer.Typer(
+    help="Bayesian hierarchical-spatial house-price models.", no_args_is_help=True, add_completion=False,
+    rich_markup_mode=None, pretty_exceptions_enable=False,
+)  # fmt: skip
+
+Table = Annotated[str, Argument(help="Text, Excel, Parquet or a map. FILE::NAME picks a sheet or layer.")]
+Areas = Annotated[str | None, Option(help="The areas: polygons, or a table of their terms.")]
+Saved = Annotated[list[Path], Argument(help="Files written by `pyhedonic fit`.")]
+Decimal = Annotated[str | None, Option(help="'.' or ',', where numbers could be read either way.")]
+DayFirst = Annotated[bool | None, Option("--day-first/--month-first", help="Where dates could be read either way.")]
+Encoding = Annotated[str | None, Option(help="Of text that is not UTF-8, UTF-16 or Windows-1252.")]
+
+
+def _say(message: object) -> None:
+    print(message, file=sys.stderr)
+
+
+def _split(values: list[str] | None) -> list[str]:
+    """An option that may be repeated, or given once with commas."""
+    return [part.strip() for value in values or () for part in value.split(",") if part.strip()]
+
+
+def _read(source: str | None, ids: list[str], columns: list[str], **options: Any) -> Any:
+    if source is None:
+        return None
+    file, _, layer = source.partition("::")
+    return ph.read(file, ids=ids, columns=columns, layer=layer or None, only=True, **options)
+
+
+def _require_output(out: Path, *inputs: str | Path | None) -> None:
+    target = require_writable(out)
+    if any(target == Path(str(source).partition("::")[0]).expanduser().resolve() for source in inputs if source):
+        raise InputError(f"{out} is also an input, and would be overwritten. Choose another --out.")
+
+
+def _load(files: list[Path]) -> dict[str, Any]:
+    names = [file.stem for file in files]
+    return dict(zip(names if len(set(names)) == len(names) else map(str, files), map(ph.load, files), strict=True))
+
+
+def _rows_for(fitted: Any, source: str | None, **options: Any) -> Any:
+    """A table to predict, with its columns named and typed as in the fit."""
+    design = fitted.problem.design
+    used = [*design.sales.columns, *design.formula.area.columns]
+    texts = [name for name, column in design.sales.items() if column.dtype == object]
+    return _read(source, [*texts, *design.areas.levels], used, **options)
+
+
+def _show(table: Any) -> None:
+    print(table.to_string(na_rep="", float_format=lambda x: f"{x:,.1f}" if abs(x) >= 100 else f"{x:.3g}"))
+
+
+def _model(name: str, options: dict[str, Any]) -> Any:
+    kind = ph.zoo.named(name)
+    given = {option: value for option, value in options.items() if value is not None}
+    if foreign := [f"--{option.replace('_', '-')}" for option in given if option not in kind.__dataclass_fields__]:
+        raise InputError(f"{kind.name} does not take {some(foreign)}. Remove it, or choose another --model.")
+    return kind(**given)
+
+
+def _priors(texts: list[str] | None) -> dict[str, Any]:
+    """From texts such as "beta[age]=Normal(-0.01, 0.005)"."""
+    priors: dict[str, Any] = {}
+    families = {name.casefold(): getattr(ph.priors, name) for name in ph.priors.__all__}
+    for text in texts or ():
+        target, _, prior = (part.strip() for part in text.rpartition("="))
+        (name, _, term), (family, _, numbers) = target.partition("["), prior.partition("(")
+        try:
+            a, b = map(float, numbers.rstrip(")").split(","))
+            value = families[family.strip().casefold()](a, b)
+            priors[name] = priors.get(name, {}) | {term[:-1]: value} if term else value
+        except InputError:
+            raise
+        except (KeyError, ValueError, TypeError):
+            raise InputError(f"Cannot use the prior {text!r}. Write 'tau=HalfT(3, 0.2)' or 'beta[age]=Normal(0, 1)'.") from None
+    return priors
+
+
+@app.command()
+def demo(out: Annotated[Path, Option(help="Where to write the report.")] = Path("pyhedonic-demo.html")) -> None:
+    """Fit and compare three spatial models on the bundled sales, and write a report."""
+    _require_output(out)
+    sales, areas = ph.datasets.lucas_county()
+    formula = "log(price) ~ log(living_area) + log(lot_size) + age + baths + C(year) | downtown_km"
+    fits = {}
+    for name in ("hsar", "hslx", "hsdm"):
+        _say(f"Fitting {name} to {len(sales):,} Lucas County sales")
+        with redirect_stdout(sys.stderr):
+            fits[name] = ph.fit(name, formula, sales, areas, area="cell", seed=1)
+        print(f"{fits[name]!r}\n\nImpacts of one more km from downtown, in percent of price:")
+        _show(ph.summarize(fits[name].impacts(percent=True)))
+        print()
+    print("Comparison:")
+    _show(ph.compare(fits).T)
+    _say(f"Wrote {ph.report(fits, out, title='Lucas County house prices, 1993 to 1998')}")
+
+
+@app.command()
+def models() -> None:
+    """List the models."""
+    for name, kind in ph.zoo.MODELS.items():
+        print(f"{name:12} {(kind.__doc__ or '').splitlines()[0]}")
+
+
+@app.command()
+def fit(
+    sales: Table,
+    formula: Annotated[str, Option(help="'log(price) ~ sale terms | area terms'.")],
+    area: Annotated[list[str], Option(help="The column of area ids; for nested areas, several, outermost first.")],
+    out: Annotated[Path, Option(help="The netCDF file to write.")],
+    areas: Areas = None,
+    model: Annotated[str, Option(help="See `pyhedonic models`.")] = "hsar",
+    weights: Annotated[str, Option(help="queen, rook, knn:3, inverse-distance, or a GAL or GWT file.")] = "queen",
+    row_standardize: Annotated[bool, Option(help="Scale each area's weights to sum to 1.")] = True,
+    hexagons: Annotated[float | None, Option(help="Make areas this many metres across from the sales' points.")] = None,
+    prior: Annotated[list[str] | None, Option(help="Such as 'tau=HalfT(3, 0.2)'. May be repeated.")] = None,
+    lag: Annotated[list[str] | None, Option(help="hslx, hsdm: an area term to lag. May be repeated.")] = None,
+    select: Annotated[str | None, Option(help="mesf: aic, bic or all.")] = None,
+    threshold: Annotated[float | None, Option(help="mesf, mesf_shrunk: the least eigenvalue ratio.")] = None,
+    exposure: Annotated[list[str] | None, Option(help="Flood models: the columns of flooded shares.")] = None,
+    floor_area: Annotated[str | None, Option(help="Flood models: the column of floor areas.")] = None,
+    stan_file: Annotated[Path | None, Option(help="A Stan program of your own.")] = None,
+    same_equations: Annotated[bool | None, Option("--same-equations", help="It keeps the stock equations.")] = None,
+    drop_invalid: Annotated[bool, Option("--drop-invalid", help="Drop and count unusable sales.")] = False,
+    fill_areas: Annotated[bool, Option("--fill-areas", help="Fill missing area terms from neighbours.")] = False,
+    chains: int = 4,
+    draws: Annotated[int | None, Option(help="For each chain.")] = None,
+    adapt_delta: Annotated[float | None, Option(help="Nearer 1 for smaller steps.")] = None,
+    seed: int | None = None,
+    decimal: Decimal = None,
+    day_first: DayFirst = None,
+    encoding: Encoding = None,
+) -> None:
+    """Fit a model, print its estimates and checks, and save it."""
+    from pyhedonic.inputs.formula import Formula
+
+    _require_output(out, sales, areas, weights, stan_file)
+    levels, parsed = _split(area), Formula.parse(formula)
+    parsed.require_harmless("Make that a column of the sales.")
+    options = {"lag": lag or None, "select": select, "threshold": threshold, "exposure": _split(exposure) or None}
+    chosen = _model(model, options | {"floor_area": floor_area, "stan_file": stan_file, "same_equations": same_equations})
+    reading: dict[str, Any] = {"decimal": decimal, "day_first": day_first, "encoding": encoding}
+    used = [*parsed.left.columns, *parsed.sale.columns, *parsed.area.columns, *chosen.sale_columns]
+    rows, table = _read(sales, levels, used, **reading), _read(areas, levels, parsed.area.columns, **reading)
+    if hexagons is not None:
+        if areas or levels[-1] in rows.columns:
+            raise InputError("--hexagons makes the areas: give no --areas, and a new column name in --area.")
+        table = ph.prepare.hexagons(rows, hexagons, name=levels[-1])
+    sampler: dict[str, Any] = {} if adapt_delta is None else {"adapt_delta": adapt_delta}
+    with redirect_stdout(sys.stderr):
+        fitted = ph.fit(
+            chosen, formula, rows, table, area=levels, weights=weights, row_standardize=row_standardize,
+            priors=_priors(prior), drop_invalid=drop_invalid, fill_areas=fill_areas, chains=chains, draws=draws,
+            seed=seed, **sampler,
+        )  # fmt: skip
+    fitted.save(out)
+    print(fitted)
+    _say(f"Wrote {out}")
+
+
+@app.command()
+def predict(
+    saved: Annotated[Path, Argument(help="A file written by `pyhedonic fit`.")],
+    sales: Table,
+    out: Annotated[Path | None, Option(help="A .csv, .parquet or .gpkg file; by default, CSV on standard output.")] = None,
+    areas: Annotated[str | None, Option(help="The terms of areas that the fit never saw.")] = None,
+    prob: Annotated[float, Option(help="The probability inside the interval.")] = 0.9,
+    decimal: Decimal = None,
+    day_first: DayFirst = None,
+    encoding: Encoding = None,
+) -> None:
+    """Value homes: the input's rows, with a predicted price and its interval."""
+    from pyhedonic import writing
+
+    if out:
+        _require_output(out, saved, sales, areas)
+        writing.require_format(out)
+    fitted, reading = ph.load(saved), {"decimal": decimal, "day_first": day_first, "encoding": encoding}
+    rows = _rows_for(fitted, sales, **reading)
+    predicted = fitted.predict(rows, _rows_for(fitted, areas, **reading), prob)
+    for name, column in predicted.items():
+        while name in rows.columns:
+            name = f"predicted_{name}"
+        rows[name] = column.to_numpy()
+    rows = rows.reset_index(drop=rows.index.name in (None, "row"))
+    if out:
+        ph.write(rows, out)
+        _say(f"Wrote {len(rows):,} rows to {out}")
+    else:
+        writing.inert(rows).to_csv(sys.stdout, index=False, lineterminator="\r\n")
+
+
+@app.command()
+def compare(
+    saved: Saved,
+    by: Annotated[str, Option(help="Leave out each 'sale' or each 'area'.")] = "sale",
+    level: Annotated[str | None, Option(help="Of nested areas, the level to leave out.")] = None,
+    out: Annotated[Path | None, Option(help="Also write the table to a .csv or .parquet file.")] = None,
+) -> None:
+    """Compare fits of the same sales by LOO and DIC."""
+    if out:
+        _require_output(out, *saved)
+    table = ph.compare(_load(saved), by, level)
+    _show(table.T)
+    if out:
+        ph.write(table, out)
+
+
+@app.command()
+def report(
+    saved: Saved,
+    out: Annotated[Path, Option(help="The HTML file to write.")],
+    holdout: Annotated[str | None, Option(help="Other sales on which to measure accuracy.")] = None,
+    areas_out: Annotated[Path | None, Option(help="Also write the first fit's results by area, as .gpkg or .csv.")] = None,
+    title: str = "House-price report",
+    decimal: Decimal = None,
+    day_first: DayFirst = None,
+    encoding: Encoding = None,
+) -> None:
+    """Write a self-contained HTML report on one fit, or a comparison of several."""
+    from pyhedonic import writing
+
+    _require_output(out, *saved, holdout)
+    if areas_out:
+        _require_output(areas_out, *saved, holdout, out)
+        writing.require_format(areas_out)
+    fits = _load(saved)
+    first = next(iter(fits.values()))
+    rows = _rows_for(first, holdout, decimal=decimal, day_first=day_first, encoding=encoding)
+    _say(f"Wrote {ph.report(fits, out, title=title, holdout=rows)}")
+    if areas_out:
+        ph.write(first.area_table(), areas_out)
+        _say(f"Wrote {areas_out}")
+
+
+def _in_shell_words(message: object) -> str:
+    """The API's remedies, as options."""
+    text = str(message)
+    for python, shell in {
+        "drop_invalid=True": "--drop-invalid", "fill_areas=True": "--fill-areas", "ph.prepare.hexagons": "--hexagons",
+        "`areas`": "--areas", "`area`": "--area", "adapt_delta=": "--adapt-delta ", "weights=": "--weights ",
+        "ph.zoo.Flood(exposure=[...])": "--exposure", "ph.zoo.FloodFree(exposure=[...])": "--exposure",
+        ", or give them with names=[...]": "",
+    }.items():  # fmt: skip
+        text = text.replace(python, shell)
+    return text
+
+
+def main() -> None:
+    os.environ.setdefault("MPLBACKEND", "Agg")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a kill stops the chains too
+    warnings.showwarning = lambda message, *_, **__: _say(f"Warning: {_in_shell_words(message)}")
+    try:
+        app(prog_name="pyhedonic")
+    except (InputError, StanError, OSError) as error:
+        sys.exit(f"Error: {_in_shell_words(error)}")

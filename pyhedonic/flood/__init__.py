@@ -1,0 +1,16 @@
+"""Flood studies: exposure from maps, matching, and what a fitted flood model says in money."""
+
+from pyhedonic.flood.answers import (
+    curves,
+    losses,
+    lot_and_surroundings,
+    property_losses,
+    yearly_losses,
+)
+from pyhedonic.flood.shares import exposure, rings
+from pyhedonic.flood.matching import Matches, match, subsample
+
+__all__ = [
+    "Matches", "curves", "exposure", "losses", "lot_and_surroundings", "match", "property_losses", "rings",
+    "subsample", "yearly_losses",
+]  # fmt: skip

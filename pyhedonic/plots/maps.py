@@ -1,0 +1,186 @@
+"""Maps of areas and of points."""
+
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+from matplotlib import colors
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.patches import Patch
+from scipy.spatial import KDTree
+
+from pyhedonic import tables
+from pyhedonic.errors import InputError, require_choice
+from pyhedonic.flood import Matches
+from pyhedonic.inputs import columns
+from pyhedonic.inputs import geometry as geo
+from pyhedonic.plots import style
+from pyhedonic.plots.style import text
+from pyhedonic.results.fit import Fit
+
+_CLUSTERS = {
+    "high-high": "#D55E00", "high-low": "#F3C19B", "low-high": "#A5D3F0", "low-low": "#0072B2",
+    "not significant": "#E8E8E8", "no neighbour": "#999999",
+}  # fmt: skip
+_HATCH: dict[str, Any] = {"facecolor": "none", "edgecolor": "#555555", "hatch": "/////", "linewidth": 0}
+
+
+def _frame(ax: Axes | None, shapes: gpd.GeoSeries) -> Axes:
+    west, south, east, north = shapes.total_bounds
+    shape = np.clip((north - south) / max(east - west, 1e-9), 0.45, 1.4)
+    ax = style.panel(ax, (7, 5.4 * shape + 0.9))
+    ax.set_axis_off()
+    return ax
+
+
+def _finish(ax: Axes, shapes: gpd.GeoSeries, unsold: Any, handles: list[Patch]) -> Axes:
+    """Hatch the areas with no sale, and add the key and a scale bar."""
+    if unsold is not None and np.any(unsold) and geo.are_polygons(shapes):
+        shapes[np.asarray(unsold)].plot(ax=ax, **_HATCH)
+        handles = [*handles, Patch(label="no sale", **_HATCH)]
+    if handles:
+        ax.legend(handles=handles, loc="upper right", bbox_to_anchor=(1, 0.02), ncols=4, frameon=False, fontsize="small")
+    if shapes.crs:
+        west, south, east, north = shapes.total_bounds
+        rough = max(east - west, 1) / 5
+        length = max(step for step in np.array([1, 2, 5]) * 10 ** np.floor(np.log10(rough)) if step <= rough)
+        below = south - 0.04 * (north - south)
+        ax.plot([west, west + length], [below, below], color="black", linewidth=2, solid_capstyle="butt")
+        ax.annotate(f"{length / 1000:g} km", (west + length, below), (4, 0), textcoords="offset points", va="center", fontsize="small")
+    ax.set_aspect("equal")
+    return ax
+
+
+def _draw(ax: Axes, shapes: gpd.GeoSeries, colour: Any) -> None:
+    if geo.are_polygons(shapes):
+        shapes.plot(ax=ax, color=colour, edgecolor="#666666", linewidth=0.15 * (len(shapes) < 3000))
+    else:
+        ax.scatter(*geo.centres(shapes).T, c=colour, **style.dots(len(shapes)) | {"alpha": 1})
+
+
+def value_map(
+    table: pd.DataFrame, column: str, *, label: str | None = None, scale: str = "linear", unsold: Any = None,
+    ax: Axes | None = None,
+) -> Axes:  # fmt: skip
+    """Any column of a table of polygons or points, such as the sales' prices.
+
+    `scale` is "linear", "log", or "diverging" around zero. Colours span the middle 98% of the values.
+    """
+    require_choice("scale", scale, ("linear", "log", "diverging"))
+    columns.require_columns(table, [column], "rows to map")
+    shapes, values = geo.in_metres(geo.require_geometry(table, "rows to map")), table[column].to_numpy(dtype=float)
+    low, high = np.nanquantile(values, [0.01, 0.99])
+    logged = scale == "log" and high > low > 0
+    reach = max(-low, high)
+    norm = colors.LogNorm(low, high) if logged else colors.Normalize(*((-reach, reach) if scale == "diverging" else (low, high)))
+    mapping = ScalarMappable(norm, "RdBu_r" if scale == "diverging" else "viridis")
+    ax = _frame(ax, shapes)
+    bar = ax.figure.colorbar(mapping, ax=ax, shrink=0.7, extend="both", label=text(label or column))
+    style.amounts(bar.ax.yaxis, (low, high) if logged else None)
+    _draw(ax, shapes, mapping.to_rgba(np.ma.masked_invalid(values)))
+    return _finish(ax, shapes, unsold, [])
+
+
+def _mappable(table: pd.DataFrame) -> gpd.GeoDataFrame:
+    if not isinstance(table, gpd.GeoDataFrame):
+        raise InputError("This fit's areas have no geometry to map. Pass `areas` as a GeoDataFrame when fitting.")
+    return table
+
+
+def area_map(fit: Fit, what: str = "level", ax: Axes | None = None) -> Axes:
+    """A column of `fit.area_table()`: "level", "level_sd", "mean_price", "median_price", "sales", "u" or "filter".
+
+    The level is an area's effect on the same house, against the average area.
+    """
+    table, response = _mappable(fit.area_table()), fit.problem.design.formula.response
+    require_choice("what", what, [name for name in table.select_dtypes("number") if name not in fit.problem.design.areas.levels])
+    y, values, scale = response.expression.text, table[what], "diverging"
+    label = {"filter": f"Eigenvector filter ({y})", "u": f"Unexplained area effect u ({y})"}.get(what, f"{what} ({y})")
+    if what == "level":
+        values -= values.mean()
+        label = f"Area effect against the average area ({y})"
+    elif what == "level_sd":
+        label, scale = f"Posterior sd of the area effect ({y})", "linear"
+    elif what.endswith("_price") or what == "sales":
+        label, scale = ("Sales", "linear") if what == "sales" else (f"{what[:-6].capitalize()} {response.name}", "log")
+    elif what.startswith(("level", "alpha")):
+        scale = "linear"
+    return value_map(table.assign(shown=values), "shown", label=label, scale=scale, unsold=table["sales"] == 0, ax=ax)
+
+
+def cluster_map(fit: Fit, ax: Axes | None = None, **options: Any) -> Axes:
+    """LISA clusters of the areas' mean prices. `options` go to `ph.tables.clusters`."""
+    table = _mappable(tables.clusters(fit, **options))
+    shapes = geo.in_metres(table.geometry)
+    ax = _frame(ax, shapes)
+    _draw(ax, shapes, table["cluster"].map(_CLUSTERS).fillna("#FFFFFF").to_numpy())
+    ax.set_title(f"Clusters of mean {text(fit.problem.design.formula.response.name)} (local Moran's I)")
+    key = [Patch(color=colour, label=name) for name, colour in _CLUSTERS.items() if (table["cluster"] == name).any()]
+    return _finish(ax, shapes, table["sales"] == 0, key)
+
+
+def impact_map(fit: Fit, term: str, kind: str = "indirect", ax: Axes | None = None) -> Axes:
+    """Each area's median "direct", "indirect" or "total" impact of one more unit of an area term."""
+    require_choice("kind", kind, ("direct", "indirect", "total"))
+    table, percent = _mappable(fit.area_table()), fit.problem.design.formula.response.is_log
+    impacts = fit.impacts("each", percent=percent, terms=[term])
+    table["shown"] = impacts[kind].median(("chain", "draw")).to_numpy()[0]
+    scale = "diverging" if table["shown"].min() < 0 < table["shown"].max() else "linear"
+    label = f"{kind.capitalize()} impact of +1 {term}\n({impacts.attrs['units']})"
+    return value_map(table, "shown", label=label, scale=scale, unsold=table["sales"] == 0, ax=ax)
+
+
+def prediction_map(fit: Fit, sales: pd.DataFrame, *, errors: bool = False, ax: Axes | None = None) -> Axes:
+    """Predicted prices at the rows' locations or, with `errors`, how far they are above the actual ones."""
+    response, predicted = fit.problem.design.formula.response, fit.predict(sales)["median"].to_numpy()
+    if errors:
+        columns.require_columns(sales, fit.problem.design.formula.left.columns, "sales")
+        predicted = 100 * (predicted / response.quantity(sales) - 1)
+    label = f"Predicted {response.name}" + " against actual (%)" * errors
+    points = gpd.GeoDataFrame({"shown": predicted}, geometry=geo.require_geometry(sales, "sales").array)
+    return value_map(points, "shown", label=label, scale="diverging" if errors else "log", ax=ax)
+
+
+def smooth_map(fit: Fit, term: str | None = None, ax: Axes | None = None, **others: float) -> Axes:
+    """A smooth of two or more columns over its first two, wherever there are sales nearby.
+
+    `others` fixes the remaining columns, as in `year=2015`; by default they are at their medians.
+    """
+    design = fit.problem.design
+    surfaces = [smooth.name for smooth in design.X.smooths if len(smooth.arguments) > 1]
+    if not surfaces:
+        raise InputError("The formula has no smooth of two columns, such as s(lon, lat).")
+    term = term or surfaces[0]
+    position = design.X.position_of(term)
+    smooth, seen = design.X.smooths[position], design.X.covariates[position]
+    require_choice("term", smooth.name, surfaces)
+    for name in others:
+        require_choice("A fixed column", name, smooth.arguments[2:])
+    fixed = {name: others.get(name, np.median(seen[:, k])) for k, name in enumerate(smooth.arguments) if k > 1}
+    low, high = seen[:, :2].min(axis=0), seen[:, :2].max(axis=0)
+    x, y = np.meshgrid(*np.linspace(low, high, 120).T)
+    grid = np.column_stack([x.ravel(), y.ravel(), *(np.full(x.size, value) for value in fixed.values())])
+    mean = smooth.basis(grid) @ fit.draws_for("A smooth")["coef"][design.X.spans[position]].mean(axis=1)
+    far = KDTree(seen[:, :2] / (high - low)).query(grid[:, :2] / (high - low))[0] > 0.04
+    mean, ax = np.ma.masked_array(mean, far).reshape(x.shape), style.panel(ax, (6.5, 5))
+    image = ax.pcolormesh(x, y, mean, cmap="RdBu_r", norm=colors.CenteredNorm(), rasterized=True)
+    ax.contour(x, y, mean, colors="black", linewidths=0.3, negative_linestyles="solid")
+    ax.figure.colorbar(image, ax=ax, shrink=0.8, label=f"Contribution to {text(design.formula.response.expression.text)}")
+    title = ", ".join([smooth.name, *(f"{name} = {value:g}" for name, value in fixed.items())])
+    ax.set(xlabel=text(smooth.arguments[0]), ylabel=text(smooth.arguments[1]), title=text(title))
+    ax.locator_params(nbins=4)
+    if geo.degree_order(smooth.arguments[:2]) == [0, 1]:
+        ax.set_aspect(1 / np.cos(np.radians(y.mean())))
+    elif smooth.state["kind"] == "plate":
+        ax.set_aspect("equal")
+    return ax
+
+
+def match_map(matches: Matches, ax: Axes | None = None) -> Axes:
+    """Where the matched flooded sales and their dry partners are. Zoom with the axes' limits, in metres."""
+    shapes = geo.in_metres(geo.require_geometry(matches.sales, "matched sales")).centroid
+    ax = _frame(ax, shapes)
+    _draw(ax, shapes, np.where(matches.flooded, style.BLUE, "#E69F00"))
+    return _finish(ax, shapes, None, [Patch(color=style.BLUE, label="flooded"), Patch(color="#E69F00", label="dry")])

@@ -1,0 +1,151 @@
+"""The flood models: y = discount * (X beta + alpha[area]) + error, with nested areas."""
+
+from functools import cached_property, partial
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from pyhedonic.algebra.nested import Beliefs, Tree
+from pyhedonic.algebra.pull import Pull
+from pyhedonic.arrays import Array, run_starts
+from pyhedonic.errors import InputError
+from pyhedonic.inputs import columns
+from pyhedonic.inputs.design import Design
+from pyhedonic.priors import Gamma, HalfT, Normal, Priors
+from pyhedonic.problems import flood_prefit, flood_rows
+from pyhedonic.problems.base import Axis, Draws, Inputs, Problem, normal_log_density
+from pyhedonic.problems.flood_prefit import kumaraswamy
+
+
+class FloodProblem(Problem):
+    default_draws = 500
+    sampler_settings: ClassVar[dict[str, Any]] = {"iter_warmup": 75, "adapt_delta": 0.9, "inits": 1.0}
+
+    def __init__(
+        self, design: Design, priors: Priors | None, bands: list[str], floor_area: str | None, only_discounts: bool
+    ) -> None:
+        self.bands, self.floor_area, self.only_discounts = bands, floor_area, only_discounts
+        self.units = [design.areas.units(depth) for depth in range(len(design.areas.levels))]
+        enclosing = [np.zeros(len(design.areas), dtype=int), *(unit for unit, _ in self.units)]
+        self.tree = Tree([outer[run_starts(inner)] for outer, inner in zip(enclosing, enclosing[1:], strict=False)])
+        super().__init__(design, priors)
+        for band, values in zip(bands, self.exposure.T, strict=True):
+            if np.ptp(values) == 0:
+                raise InputError(f"{band!r} is {values[0]:g} for every sale. Remove it from `exposure`.")
+        self.floor_areas(design.sales, "sales")
+
+    def exposure_of(self, table: pd.DataFrame, what: str) -> Array:
+        return columns.shares(table, self.bands, what)
+
+    def floor_areas(self, table: pd.DataFrame, what: str) -> Array:
+        """What turns y into currency; without a `floor_area`, into the response column's own units."""
+        unit = 1 / self.design.formula.response.outer[0]
+        if self.floor_area is None:
+            return np.full(len(table), unit)
+        return unit * columns.positive(table, self.floor_area, what)
+
+    # ---- Before sampling
+
+    def default_priors(self) -> dict[str, Any]:
+        rates = dict.fromkeys(("rate_a", "rate_b"), Normal(7, 1))
+        tau = dict.fromkeys(self.design.areas.levels, HalfT(3, self.y_sd))
+        return super().default_priors() | {"tau": tau, "lambda": Gamma(7, 7)} | rates
+
+    @cached_property
+    def _fast_inputs(self) -> dict[str, Any]:
+        return flood_rows.inputs(self) | flood_prefit.maps(self)
+
+    def inputs(self) -> Inputs:
+        parents, starts = self.tree.parents, self.tree.starts
+        parent = np.concatenate([0 * parents[0], *(p + start + 1 for p, start in zip(parents[1:], starts, strict=False))])
+        first_child = [start + run_starts(p) for p, start in zip(parents[1:], starts[1:], strict=False)]
+        fast = (*flood_rows.NAMES, *flood_prefit.NAMES)
+        return (
+            super().inputs()
+            | {name: partial(lambda name: self._fast_inputs[name], name) for name in fast}
+            | {
+                "B": lambda: len(self.bands),
+                "exposure": lambda: self.exposure,
+                "L": lambda: len(parents),
+                "U": lambda: int(starts[-1]),
+                "level": lambda: np.repeat(np.arange(len(parents)), np.diff(starts)) + 1,
+                "parent": lambda: parent,
+                "level_start": lambda: starts + 1,
+                "first_child": lambda: np.concatenate([*first_child, starts[-1:]]) + 1,
+            }
+        )
+
+    def axes(self) -> dict[str, Axis]:
+        levels = self.design.areas.levels
+        outer = [f"{level}={name}" for level, (_, names) in zip(levels[:-1], self.units, strict=False) for name in names]
+        by_band: dict[str, Axis] = dict.fromkeys(("gamma", "shape_a", "shape_b"), ("band", self.bands))
+        return super().axes() | by_band | {"tau": ("level", levels), "alpha_outer": ("outer_area", outer)}
+
+    @property
+    def facts(self) -> list[str]:
+        counts = zip(self.design.areas.levels, self.units, strict=True)
+        return [" > ".join(f"{len(names):,} {level}" for level, (_, names) in counts)]
+
+    # ---- After sampling
+
+    def discount(self, draws: Draws, exposure: Array) -> Array:
+        impact = np.zeros((len(exposure), len(draws["sigma"])))
+        for k, shares in enumerate(exposure.T):
+            distinct, which = np.unique(shares[wet := shares > 0], return_inverse=True)
+            curve = kumaraswamy(distinct[:, None], draws["shape_a"][k], draws["shape_b"][k])
+            curve *= draws["gamma"][k]
+            impact[slice(None) if wet.all() else wet] -= curve[which]
+        return np.exp(impact, out=impact)
+
+    def level_effects(self, draws: Draws) -> list[Array]:
+        """Each level's effects, the intercept and the parents' included."""
+        return [*np.split(draws["alpha_outer"], self.tree.starts[1:-1])[:-1], draws["alpha"]]
+
+    def _with_sums(self, draws: Draws) -> Draws:
+        """The draws, and by area the sums of squared residuals, discounted residuals and squared discounts."""
+        sums = self.area_totals(draws, lambda residual, discount: [residual**2, discount * residual, np.square(discount)])
+        return {**draws, **dict(zip(("squares", "h", "P"), sums, strict=True))}
+
+    def _increments(self, draws: Draws) -> list[Array]:
+        return self.tree.increments(self.level_effects(draws), draws["intercept"])
+
+    def _beliefs(self, draws: Draws) -> Beliefs:
+        pull = Pull(draws["h"] / draws["sigma"] ** 2, draws["P"] / draws["sigma"] ** 2)
+        return Beliefs(self.tree, pull, self._increments(draws), draws["tau"])
+
+    def shift_posterior(self, draws: Draws) -> tuple[Array, Array]:
+        def innermost(some: Draws) -> tuple[Array, Array]:
+            beliefs = self._beliefs(some)
+            return beliefs.pulls[-1].posterior(*beliefs.from_outside(len(self.units) - 1))
+
+        mean, variance = self.by_draws(self._with_sums(draws), innermost)
+        return mean, variance
+
+    def held_out_areas(self, draws: Draws, depth: int) -> Array:
+        def held_out(some: Draws) -> Array:
+            beliefs, inside = self._beliefs(some), run_starts(self.units[depth][0])
+            at_draw = np.add.reduceat(self.area_log_lik(some), inside)
+            return at_draw + beliefs.gains[depth] + beliefs.pulls[depth].gain(*beliefs.from_outside(depth))
+
+        return self.by_draws(self._with_sums(draws), held_out)
+
+    def deviances(self, draws: Draws) -> dict[str, Array]:
+        def three(some: Draws) -> list[Array]:
+            conditional = self.area_log_lik(some).sum(axis=0)
+            steps = zip(self._increments(some), some["tau"], strict=True)
+            effects = sum(normal_log_density(step, tau**2).sum(axis=0) for step, tau in steps)
+            return [conditional, conditional + effects, conditional + self._beliefs(some).total_gain]
+
+        conditional, complete, marginal = -2 * self.by_draws(self._with_sums(draws), three)
+        return {"conditional": conditional, "complete": complete, "marginal": marginal}
+
+    def effects_elsewhere(self, draws: Draws, units: Array, terms: Array) -> tuple[Array, Array]:
+        mean = np.tile(draws["intercept"], (len(units), 1))
+        for unit, effects in zip(units.T, self.level_effects(draws), strict=True):
+            mean[unit >= 0] = effects[unit[unit >= 0]]
+        return mean, draws["tau"] ** 2
+
+    def effect_parts(self, draws: Draws) -> dict[str, Array]:
+        steps = zip(self.design.areas.levels, self._increments(draws), self.units, strict=True)
+        return {f"u_{level}": step[unit] for level, step, (unit, _) in steps}

@@ -1,0 +1,158 @@
+"""Reading tables and maps as people have them."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import zipfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import geopandas as gpd
+import pandas as pd
+import shapely
+
+from pyhedonic.errors import InputError, require_choice, some, suggest
+from pyhedonic.files import FilePath
+from pyhedonic.inputs import columns as checks
+from pyhedonic.inputs.ids import as_text
+from pyhedonic.limits import LIMITS, require_within
+from pyhedonic.reading import cells, layout
+
+_MAPS = {".gpkg", ".geojson", ".json", ".shp", ".fgb"}
+_SHEETS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+_TEXTS = {".csv", ".tsv", ".txt", ".psv", ".tab", ".dat"}
+_PACKED: dict[str, Callable[..., io.IOBase]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
+
+
+def _one_of(options: Sequence[str], layer: str | None, likely: Sequence[str], what: str, path: Path) -> str:
+    """The only layer, sheet or member; else the one asked for; else the one named like an id column."""
+    folded = {_folded(Path(option).stem): option for option in options} | {_folded(option): option for option in options}
+    if layer is not None and _folded(layer) not in folded:
+        raise InputError(f"{path} has no {what} {layer!r}. {suggest(layer, options)}")
+    for wanted in [layer] if layer is not None else options if len(options) == 1 else likely[-1:]:
+        if _folded(wanted) in folded:
+            return folded[_folded(wanted)]
+    raise InputError(f"{path} has the {what}s {some(options, most=12) or 'none'}. Choose one with layer= (or FILE::NAME).")
+
+
+def _folded(name: object) -> str:
+    return re.sub(r"[\s_]+", "_", str(name).strip().casefold())
+
+
+def _bounded(stream: io.IOBase) -> bytes:
+    with stream:
+        content = stream.read(LIMITS["bytes of text or sheets"][0] + 1)
+    require_within("bytes of text or sheets", len(content))
+    return bytes(content)
+
+
+def _read_map(source: str, layer: str | None, likely: Sequence[str], path: Path) -> pd.DataFrame:
+    names = gpd.list_layers(source)["name"].tolist()
+    return gpd.read_file(source, layer=_one_of(names, layer, likely, "layer", path))
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    from pyarrow import parquet
+
+    return gpd.read_parquet(path) if b"geo" in (parquet.read_schema(path).metadata or {}) else pd.read_parquet(path)
+
+
+def _read_sheet(content: bytes, layer: str | None, likely: Sequence[str], path: Path, names: list[str] | None) -> pd.DataFrame:
+    sheets = pd.read_excel(io.BytesIO(content), None, header=None, dtype=object, na_filter=False, engine="calamine")
+    sheet = sheets[_one_of([name for name, found in sheets.items() if not found.empty], layer, likely, "sheet", path)]
+    text = sheet.map(lambda cell: cell if isinstance(cell, str) else as_text(cell))
+    at = -1 if names else layout.header_row(text.head(60).to_numpy().tolist(), str(path))
+    return layout.under_header(text, at, names or text.iloc[at].tolist(), str(path))
+
+
+def _renamed(table: pd.DataFrame, wanted: Sequence[str], path: Path) -> pd.DataFrame:
+    """Headers that differ from a wanted name only in case, spaces or underscores take that name."""
+    labels = list(table.columns)
+    for name in wanted:
+        alike = [k for k, label in enumerate(labels) if label == name] or [
+            k for k, label in enumerate(labels) if _folded(label) == _folded(name) and label not in wanted
+        ]
+        if len(alike) > 1:
+            raise InputError(f"{path} has several columns that could be {name!r}. Rename or remove the others.")
+        labels = [name if k in alike else label for k, label in enumerate(labels)]
+    counts = pd.Series(labels, dtype=object).groupby(labels).cumcount()
+    return table.set_axis([f"{label}_{k + 1}" if k else label for label, k in zip(labels, counts, strict=True)], axis=1)
+
+
+def _with_geometry(table: pd.DataFrame) -> pd.DataFrame:
+    """A GeoDataFrame if a column of shapes is there as GeoJSON (which is in degrees) or as WKT."""
+    for name in (n for n in table if _folded(n) in ("geometry", "geom", "the_geom", "wkt", "geo_shape")):
+        if checks.is_text(table[name]) and table[name].notna().any():
+            text = table[name].to_numpy(dtype=object, na_value=None)
+            is_json = table[name].dropna().iloc[0].startswith("{")
+            shapes = (shapely.from_geojson if is_json else shapely.from_wkt)(text, on_invalid="ignore")
+            if not shapely.is_missing(shapes).all():
+                return gpd.GeoDataFrame(table.drop(columns=name), geometry=shapes, crs=4326 if is_json else None)
+    return table
+
+
+def read(
+    path: FilePath,
+    *,
+    ids: str | Sequence[str] = (),
+    columns: Sequence[str] = (),
+    layer: str | None = None,
+    decimal: str | None = None,
+    day_first: bool | None = None,
+    encoding: str | None = None,
+    names: Sequence[str] | None = None,
+    only: bool = False,
+) -> pd.DataFrame:
+    """Read delimited text, a spreadsheet, Parquet, GeoPackage, GeoJSON or a shapefile, zipped or not.
+
+    In text and sheets it finds the separator and the header, passes over titles and empty rows, and reads
+    `$178,000`, `1 306,5` and common dates. Their index is the row's number in the file. Where a value
+    could be read two ways, it stops and names the option that settles it.
+
+    Args:
+        ids: columns to keep as text. A column with leading zeros stays text anyway.
+        columns: names that you will use. Like `ids`, they replace headers that differ only in letter case,
+            spaces or underscores. With `only`, another column that is ambiguous stays text.
+        layer: the layer, sheet or zipped file, if there are several.
+        decimal: "." or ",".
+        day_first: whether 03/04/2016 is in April.
+        encoding: if it is not UTF-8, UTF-16 or Windows-1252.
+        names: the columns of a file that has no header.
+    """
+    file, text, header = Path(path).expanduser(), checks.names(ids), checks.names(names) or None
+    require_choice("decimal", decimal, (".", ",", None))
+    if not file.is_file():
+        raise InputError(f"The file {path} does not exist." if not file.is_dir() else f"{path} is a folder. Name a file.")
+    kind, separator = file.suffix.casefold(), ","
+    try:
+        if kind == ".zip":
+            with zipfile.ZipFile(file) as archive:
+                listed = [m for m in archive.namelist() if not Path(m).name.startswith(".")]
+                members = [m for m in listed if Path(m).suffix.casefold() in _MAPS - {".json"}]
+                members = members or [m for m in listed if Path(m).suffix.casefold() in _SHEETS | _TEXTS]
+                member = _one_of(members, layer if len(members) > 1 else None, text, "file", file)
+                kind, layer = Path(member).suffix.casefold(), None if len(members) > 1 else layer
+                source, content = f"/vsizip/{file}/{member}", b"" if kind in _MAPS else _bounded(archive.open(member))  # type: ignore[arg-type]
+        elif kind in _MAPS or kind in (".parquet", ".pq"):
+            source = str(file)
+        else:
+            content = _bounded(_PACKED.get(kind, open)(file, "rb"))
+
+        if kind in _MAPS or kind in (".parquet", ".pq"):
+            table = _read_map(source, layer, text, file) if kind in _MAPS else _read_parquet(file)
+            return _renamed(table, [*text, *columns], file)
+        if kind in _SHEETS or content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            table = _read_sheet(content, layer, text, file, header)
+        else:
+            table, separator = layout.from_text(content, str(path), encoding, header)
+    except InputError:
+        raise
+    except Exception as error:  # each library has its own errors for a file that is not what its name says
+        raise InputError(f"Cannot read {path}: {error}. Check that it is whole, and that its ending is right.") from error
+    if table.empty:
+        raise InputError(f"{path} has a header and no rows.")
+    table = _renamed(table, [*text, *columns], file)
+    unread = [name for name in table if name not in columns] if only else []
+    return _with_geometry(cells.typed(table, text, unread, decimal, separator == ",", day_first))

@@ -1,0 +1,138 @@
+"""Columns of text as the numbers and dates that people meant."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pyhedonic.errors import InputError, some
+
+_MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
+_CURRENCY = r"[$€£¥₹]|USD|EUR|GBP"
+_SPACE = "[ \u00a0\u202f\u2009'\u2019]"
+_DAY_AND_MONTH = r"(\d{1,2})[/.-](\d{1,2})[/.-](\d{4}|\d{2})(?:[ T].*)?"
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_PLAIN_DATE = (
+    rf"(?i)(?:\d{{4}}[/.-]\d{{1,2}}[/.-]\d{{1,2}}|\d{{1,2}}[ -]{_MONTH}[ ,.-]+\d{{2,4}}|{_MONTH}\.? \d{{1,2}},? \d{{4}})"
+    r"(?:[ T]\d.*)?"
+)
+
+
+def looks_like_a_value(cell: str) -> bool:
+    """Whether a cell is a number or a date, and so no column's name."""
+    return bool(re.fullmatch(rf"(?:{_CURRENCY}|[\s(+-])*\d[\d\s.,/:-]*\)?|{_PLAIN_DATE[4:]}", cell.strip()))
+
+
+def _as_numbers(text: pd.Series, decimal: str) -> pd.Series:
+    """The values under one decimal mark, with NaN for text that is then no number."""
+    group = "," if decimal == "." else r"\."
+    whole = rf"(?:\d*|[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}}|\d{{1,3}}(?:{_SPACE}\d{{3}})+)"
+    text = text.str.replace(_CURRENCY, "", regex=True).str.strip().str.replace("\u2212", "-")
+    text = text.str.replace(r"^\((.*)\)$|^(.*\d)-$", r"-\1\2", regex=True).str.replace(r"^([+-]) +", r"\1", regex=True)
+    valid = text.str.fullmatch(rf"[+-]?{whole}(?:[{decimal}]\d*)?(?:[eE][+-]?\d+)? ?%?") & text.str.contains(r"\d")
+    digits = text.where(valid).str.replace(f"{group}|{_SPACE}|%", "", regex=True).str.replace(",", ".")
+    return digits.where(~digits.str.fullmatch(r"[+-]?\.?[eE].*").fillna(False).astype(bool)).astype(float) / np.where(text.str.endswith("%"), 100, 1)
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column's distinct values, and each way to read them as numbers, by decimal mark."""
+
+    name: str
+    codes: np.ndarray
+    text: pd.Series
+    readings: dict[str, pd.Series]
+
+    @classmethod
+    def of(cls, cells: pd.Series, as_text: bool) -> "Column":
+        codes, distinct = pd.factorize(cells.fillna(""))
+        raw = pd.Series(distinct, dtype="string")
+        text = raw.str.strip()
+        text = text.where(~text.isin(_MISSING))
+        # An accountant's zero is a dash padded with spaces or beside a currency sign. A bare dash is a gap.
+        dash = text.str.fullmatch(rf"(?:{_CURRENCY})? *-").fillna(False)
+        numeric = text.where(~dash, "0").where(raw != "-").dropna()
+        readings = {}
+        if not as_text and not numeric.str.fullmatch(r"0\d+|\d{16,}").any():
+            if numeric.str.fullmatch(r"-?\d+").all():
+                readings = dict.fromkeys(".,", numeric.astype(float))
+            else:
+                marks = [mark for mark in ".," if _as_numbers(numeric.head(20), mark).notna().all()]
+                readings = {mark: v for mark in marks if (v := _as_numbers(numeric, mark)).notna().all()}
+        return cls(str(cells.name), codes, text, {mark: v.reindex(text.index) for mark, v in readings.items()})
+
+    def _numbers(self, decimal: str | None, point_is_usual: bool) -> pd.Series:
+        if len(self.readings) == 1 or self.readings["."].equals(self.readings[","]):
+            return next(iter(self.readings.values()))
+        doubtful = self.text[(self.readings["."] - self.readings[","]).abs() > 0]
+        if decimal is None and doubtful.str.contains("[$£]").any():
+            decimal = "."
+        if decimal is None and point_is_usual and not doubtful.str.contains(",").any():
+            decimal = "."
+        if decimal is None:
+            raise InputError(
+                f"In {self.name!r}, {some(doubtful, most=2)} could have decimals or thousands. Say which mark "
+                "is the decimal one, with decimal='.' or decimal=',' (--decimal)."
+            )
+        return self.readings[decimal]
+
+    def day_first(self) -> set[bool]:
+        """The orders of day and month that fit every date here; empty if these are no such dates."""
+        present = self.text.dropna()
+        numeric = present.str.fullmatch(_DAY_AND_MONTH)
+        if not numeric.any() or not present[~numeric].str.fullmatch(_PLAIN_DATE).all():
+            return set()
+        parts = present[numeric].str.extract(_DAY_AND_MONTH).astype(int)
+        return {first for first in (True, False) if parts[int(first)].max() <= 12}
+
+    def _dates(self, day_first: bool | None) -> pd.Series | None:
+        present, orders = self.text.dropna(), self.day_first()
+        if not orders and not present.str.fullmatch(_PLAIN_DATE).all():
+            return None
+        if len(orders) == 2 and day_first is None:
+            raise InputError(
+                f"In {self.name!r}, dates such as {some(present, most=2)} could have the day or the month first. "
+                "Say which, with day_first=True or False (--day-first or --month-first)."
+            )
+        if orders:
+            first = day_first if len(orders) == 2 else orders.pop()
+            swapped = r"\2/\1/\3" if first else r"\1/\2/\3"
+            present = present.str.replace(r"^(\d{1,2})[/.-](\d{1,2})[/.-](\d+)", swapped, regex=True)
+        # A time zone is dropped, not converted: the local date is the date of the sale.
+        local = present.str.replace(r"(:\d\d(?:\.\d+)?) ?(?:Z|[+-]\d\d:?\d\d)$", r"\1", regex=True)
+        dates = pd.to_datetime(local.astype(object), format="mixed", errors="coerce")
+        return None if dates.isna().any() else dates.reindex(self.text.index)
+
+    def values(self, decimal: str | None, point_is_usual: bool, day_first: bool | None, as_text: bool) -> pd.Series:
+        distinct = None
+        if self.readings:
+            distinct = self._numbers(decimal, point_is_usual)
+            distinct = distinct.astype(np.int64) if ((distinct % 1 == 0) & (distinct.abs() < 2**53)).all() else distinct
+        elif not as_text and self.text.str.lower().isin(["true", "false"]).all():
+            distinct = (self.text.str.lower() == "true").astype(bool)
+        elif not as_text:
+            distinct = self._dates(day_first)
+        distinct = self.text.astype(object).where(self.text.notna(), np.nan).infer_objects() if distinct is None else distinct
+        return distinct.take(self.codes).reset_index(drop=True)
+
+
+def typed(
+    table: pd.DataFrame, text: list[str], unused: list[str], decimal: str | None, point_is_usual: bool,
+    day_first: bool | None,
+) -> pd.DataFrame:  # fmt: skip
+    """Where a column alone is ambiguous, the file's other columns decide if they agree."""
+    columns = [Column.of(cells, name in text) for name, cells in table.items()]
+    marks = {next(iter(column.readings)) for column in columns if len(column.readings) == 1}
+    orders = {next(iter(order)) for column in columns if not column.readings and len(order := column.day_first()) == 1}
+    decimal = decimal or (marks.pop() if len(marks) == 1 else None)
+    day_first = orders.pop() if day_first is None and len(orders) == 1 else day_first
+    values = {}
+    for column in columns:
+        try:
+            values[column.name] = column.values(decimal, point_is_usual, day_first, column.name in text)
+        except InputError:
+            if column.name not in unused:
+                raise
+            values[column.name] = table[column.name].reset_index(drop=True)
+    return pd.DataFrame(values).set_axis(table.index)

@@ -1,0 +1,93 @@
+"""Finding the table in a sheet or a delimited text: its separator, header and rows."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+
+import charset_normalizer
+import pandas as pd
+
+from pyhedonic.errors import InputError, some
+from pyhedonic.reading.cells import looks_like_a_value
+
+_LOOK_AT = 60
+
+
+def _filled(row: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def header_row(rows: list[list[str]], name: str) -> int:
+    """The first row about as full as the fullest: titles above it have only a cell or two."""
+    counts = [_filled(row) for row in rows]
+    if not any(counts):
+        raise InputError(f"{name} is empty.")
+    at = next(k for k, count in enumerate(counts) if count > 0.6 * max(counts) or count >= 2 == max(counts) - 1)
+    following = next((row for row in rows[at + 1 :] if _filled(row)), [])
+    above_values = [looks_like_a_value(a) for a, b in zip(rows[at], following, strict=False) if looks_like_a_value(b)]
+    if above_values and all(above_values):
+        raise InputError(
+            f"{name} seems to have no header row: it begins with {some(rows[at], most=4)}. Add a row of "
+            "column names, or give them with names=[...]."
+        )
+    return at
+
+
+def _separator(text: str) -> str:
+    """The one that gives the most rows the same number of cells, and then the most cells."""
+
+    def score(separator: str) -> tuple[int, bool, int]:
+        rows = islice(csv.reader(io.StringIO(text, newline=None), delimiter=separator), _LOOK_AT)
+        try:
+            widths = Counter(len(row) for row in rows if len(row) > 1)
+        except csv.Error:  # a quote that this separator leaves open
+            return 0, False, 0
+        width, count = widths.most_common(1)[0] if widths else (0, 0)
+        # Commas occur inside numbers and addresses, and the other separators rarely do.
+        return count, separator != "," and count > 0, width
+
+    return max(",;\t|", key=score)
+
+
+def from_text(content: bytes, name: str, encoding: str | None, names: list[str] | None) -> tuple[pd.DataFrame, str]:
+    """The cells as text, on their line numbers, and the separator."""
+    encodings = [encoding] if encoding else ["utf_8", "utf_16", "cp1252"]
+    decoded = charset_normalizer.from_bytes(content, cp_isolation=encodings, threshold=1).best()
+    if decoded is None:
+        raise InputError(f"{name} is not text in {', '.join(encodings)}. Save it as UTF-8, or give its encoding.")
+    text = str(decoded).replace("\r\n", "\n").replace("\r", "\n")
+    start = text[: 1 << 21]
+    separator = _separator(start)
+    reader = csv.reader(io.StringIO(start), delimiter=separator, skipinitialspace=False)
+    rows = list(islice(reader, _LOOK_AT))
+    at = -1 if names else header_row(rows, name)
+    header = names or rows[at]
+    # One spare column shows a row that is too long; pandas would otherwise cut or shift it in silence.
+    width = max(len(header), *map(len, rows)) + 1
+    try:
+        cells = pd.read_csv(
+            io.StringIO(text), sep=separator, header=None, names=range(width), dtype=str, na_filter=False,
+            skip_blank_lines=False,
+        )  # fmt: skip
+    except pd.errors.ParserError as error:
+        reason = str(error).partition("C error: ")[2].strip() or error
+        raise InputError(f"{name} has a broken row ({reason}). Look there for a stray separator or quote.") from error
+    return under_header(cells, at, header, name), separator
+
+
+def under_header(cells: pd.DataFrame, at: int, header: list[str], name: str) -> pd.DataFrame:
+    """The rows below row `at` that hold anything, numbered as a spreadsheet numbers them."""
+    cells = cells.iloc[at + 1 :].fillna("").rename(index=lambda k: k + 1).rename_axis("row")
+    filled = cells.apply(lambda column: column.str.strip() != "")
+    labels = [re.sub(r"\s+", " ", label).strip() for label in header]
+    if (spilled := filled.iloc[:, len(labels) :].any(axis=1)).any():
+        raise InputError(
+            f"In {name}, the rows {some(cells.index[spilled])} have more cells than the header's {len(labels)}. "
+            "Look there for a separator inside a value that is not in quotes."
+        )
+    kept = [k for k, label in enumerate(labels) if label or filled.iloc[:, k].any()]
+    table = cells.iloc[filled.any(axis=1).to_numpy(), kept]
+    return table.set_axis([labels[k] or f"column_{k + 1}" for k in kept], axis=1)

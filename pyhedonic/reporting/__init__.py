@@ -1,0 +1,150 @@
+"""One self-contained HTML page for a fit or a comparison."""
+
+import base64
+import inspect
+import io
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib.pyplot as plt
+import pandas as pd
+
+from pyhedonic import accuracy, flood, plots
+from pyhedonic.errors import DataWarning
+from pyhedonic.files import FilePath, atomic, require_writable
+from pyhedonic.inputs import columns
+from pyhedonic.plots.style import sample_of
+from pyhedonic.problems.flood import FloodProblem
+from pyhedonic.results.compare import Fits, by_name, compare
+from pyhedonic.results.fit import Fit
+from pyhedonic.results.summary import summarize
+
+_DOTS_PER_INCH, _PIXELS_PER_INCH = 120, 70
+
+
+@dataclass(frozen=True)
+class Item:
+    """`content` is a picture or an escaped table; the template escapes `text`."""
+
+    kind: str
+    text: str = ""
+    content: str = ""
+    width: int = 0
+
+
+def _table(table: pd.DataFrame, folded_under: str = "") -> Item:
+    def number(value: float) -> str:
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+    with pd.option_context("display.max_colwidth", None):
+        return Item("table", folded_under, table.to_html(escape=True, border=0, na_rep="", float_format=number))
+
+
+def _picture(drawn: Any, description: str) -> Item:
+    figure, image = getattr(drawn, "figure", drawn), io.BytesIO()
+    try:
+        figure.savefig(image, format="png", dpi=_DOTS_PER_INCH)
+    finally:
+        plt.close(figure)
+    return Item("picture", description, base64.b64encode(image.getvalue()).decode(), round(figure.get_figwidth() * _PIXELS_PER_INCH))
+
+
+def _verdict(name: str, fit: Fit) -> Item:
+    return Item("good" if fit.diagnostics.ok else "bad", f"{name}{fit.diagnostics!r}")
+
+
+def _floods(fit: Fit) -> Iterator[Item]:
+    yield Item("heading", "Flood discounts")
+    if isinstance(fit.problem, FloodProblem) and fit.problem.only_discounts:
+        yield Item("note", "This model's prior admits only discounts: it measures one, and cannot show that there is one.")
+    yield _picture(plots.flood_curves(fit), "The discount from each band, by flooded share")
+    yield _picture(plots.discounts(fit), "The spread of discounts over the sales")
+    parts = flood.lot_and_surroundings(fit)
+    yield Item("note", f"Totals over the fitted sales, in {parts.attrs['units']}; the first band is taken as the lot.")
+    yield _table(summarize(parts[["loss", "discount"]]))
+
+
+def _accuracy(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
+    design = fit.problem.design
+    rows = design.sales.iloc[sample_of(len(design.y))] if holdout is None else holdout
+    actual, predicted = design.formula.response.quantity(rows), fit.predict(rows)
+    yield Item("heading", "Accuracy")
+    yield Item("note", "On fitted sales, which flatters the model." if holdout is None else "On the held-out sales.")
+    if min(actual.min(), predicted["median"].min()) > 0:
+        yield _table(accuracy.scores(actual, predicted).join(accuracy.ratio_study(actual, predicted).drop(columns="n")))
+        yield Item("note", "Errors, and the coverage of 90% intervals, are in percent.")
+    else:
+        yield Item("note", "Some prices or predictions are not positive, so percent errors have no meaning.")
+    yield _picture(plots.observed_against_predicted(fit, holdout), "Observed against predicted prices")
+    yield _picture(plots.predictive_check(fit), "The response beside simulations from the fit")
+    yield _picture(plots.residuals(fit), "Residuals")
+
+
+def _one_fit(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
+    design, stock = fit.problem.design, fit.has_stock_equations
+    if stock:
+        yield Item("note", inspect.cleandoc(type(fit.model).__doc__ or "").partition("\n\n")[0])
+    yield from (Item("note", line) for line in fit.describe())
+    yield _verdict("", fit)
+    yield _table(fit.priors.astype(str).to_frame(), "Priors")
+    yield Item("heading", "Estimates")
+    yield Item("note", "Posterior means and sds, with 90% intervals from lower to upper.")
+    yield _table(fit.summary().rename_axis(None))
+    if not stock:
+        yield Item("note", "The Stan program is not a stock one, so what rests on the stock equations is left out.")
+        return
+    if design.X.smooths:
+        yield _picture(plots.smooths(fit), "The smooth terms")
+    if isinstance(fit.problem, FloodProblem):
+        yield from _floods(fit)
+    elif design.area_terms.names:
+        impacts = fit.impacts(percent=design.formula.response.is_log)
+        yield Item("heading", "Impacts")
+        yield Item("note", f"Of one more unit of each area term, in {impacts.attrs['units']}: medians and 90% intervals.")
+        yield _table(summarize(impacts))
+    if design.areas.geometry is not None and design.areas.geometry.notna().all():
+        yield Item("heading", "Maps")
+        shown = {"mean_price": "Mean price", "level": "Area effects", "level_sd": "Their uncertainty"}
+        for what, description in (shown | ({"filter": "The filter"} if "delta" in fit.posterior else {})).items():
+            yield _picture(plots.area_map(fit, what), description)
+    if design.formula.response.is_invertible:
+        yield from _accuracy(fit, holdout)
+
+
+def _comparison(fits: dict[str, Fit]) -> Iterator[Item]:
+    with warnings.catch_warnings(action="ignore", category=DataWarning):  # the table has the count
+        table = compare(fits)
+    yield from (_verdict(f"{name}. ", fit) for name, fit in fits.items())
+    yield Item("note", "Higher elpd and lower DIC are better. A difference within two of its errors is no evidence.")
+    yield _table(table.T.rename_axis(columns=None))
+    if table["high_k"].any():
+        yield Item("note", "high_k counts the sales for which LOO is unreliable.")
+    yield _picture(plots.comparison(table), "Each model's distance from the best")
+    yield _picture(plots.coefficients(fits), "Estimates across the models")
+    with_impacts = {n: f for n, f in fits.items() if f.has_stock_equations and f.problem.design.area_terms.names}
+    if with_impacts:
+        yield _picture(plots.impacts(with_impacts), "Impacts across the models")
+
+
+def report(fits: Fit | Fits, path: FilePath, *, title: str = "House-price report", holdout: pd.DataFrame | None = None) -> Path:
+    """Write a page that works offline: the model, sampler checks, estimates, impacts or discounts, maps and accuracy.
+
+    Several fits get a comparison first. Accuracy is measured on `holdout` if that is given.
+    """
+    named, target = by_name(fits), require_writable(path)
+    if holdout is not None:
+        for fit in named.values():
+            columns.complete(holdout, fit.problem.design.formula.left.columns, "held-out sales")
+    with plt.ioff():
+        chapters = {"Comparison": list(_comparison(named))} if len(named) > 1 else {}
+        chapters |= {f"Model: {name}": list(_one_fit(fit, holdout)) for name, fit in named.items()}
+    versions = next(iter(named.values())).record.versions
+    template = jinja2.Template(Path(__file__).with_name("page.html").read_text("utf-8"), autoescape=True, trim_blocks=True)
+    footer = f"Fitted with pyhedonic {versions['pyhedonic']} and CmdStan {versions['cmdstan']}."
+    with atomic(target) as scratch:
+        scratch.write_text(template.render(title=title, chapters=chapters, footer=footer), encoding="utf-8")
+    return target

@@ -1,0 +1,40 @@
+"""Results by area."""
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pyhedonic.problems.base import Draws, Problem
+from pyhedonic.results.labels import with_chains
+from pyhedonic.results.summary import interval
+
+
+def effects(problem: Problem, draws: Draws, posterior: xr.Dataset) -> xr.Dataset:
+    parts = {"alpha": draws["alpha"].copy()} | problem.effect_parts(draws)
+    return xr.Dataset({name: with_chains(v, posterior, area=problem.design.areas.ids) for name, v in parts.items()})
+
+
+def table(problem: Problem, draws: Draws, with_parts: bool, prob: float) -> pd.DataFrame:
+    design, areas = problem.design, problem.design.areas
+    prices = pd.Series(design.formula.response.quantity(design.sales)).groupby(design.area)
+    prices = prices.agg(["mean", "median"]).reindex(range(len(areas)))
+    # Measured at the mean of the sale terms: at raw zero, the slopes' uncertainty would swamp the map.
+    level = draws["alpha"] + problem.moments.x_mean @ draws["coef"]
+    ends = interval(level, prob)
+    columns = {
+        "sales": problem.moments.n.astype(int),
+        "mean_price": prices["mean"].to_numpy(),
+        "median_price": prices["median"].to_numpy(),
+        "alpha": draws["alpha"].mean(axis=1),
+        "level": level.mean(axis=1),
+        "level_sd": level.std(axis=1, ddof=1),
+        "level_lower": ends["lower"],
+        "level_upper": ends["upper"],
+    }
+    if with_parts:
+        columns |= {name: np.mean(part, axis=1) for name, part in problem.effect_parts(draws).items()}
+    result = pd.DataFrame(columns, index=areas.ids).rename_axis(areas.levels[-1])
+    for position, outer in enumerate(areas.levels[:-1]):
+        result.insert(position, outer, areas.paths[outer].to_numpy(), allow_duplicates=True)
+    return result if areas.geometry is None else gpd.GeoDataFrame(result, geometry=areas.geometry.array)

@@ -1,0 +1,79 @@
+"""Posterior predictive prices."""
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from pyhedonic.arrays import Array
+from pyhedonic.limits import require_within
+from pyhedonic.problems.base import Draws
+from pyhedonic.results.summary import tails
+from pyhedonic.results.targets import Targets
+
+# The predictive distribution is a mixture of normals, one a draw. This many stand in for them all.
+_COMPONENTS = 400
+
+
+def _mixture_quantile(mean: Array, sd: Array, share: float) -> Array:
+    """For each row, the quantile of an equal mixture of normals, by Newton's method."""
+    sd = np.broadcast_to(sd, mean.shape)
+    spread = np.sqrt(mean.var(axis=1) + np.mean(sd, axis=1) ** 2)
+    x = mean.mean(axis=1) + special.ndtri(share) * spread
+    active: slice | Array = slice(None)
+    for _ in range(200):
+        z = (x[active, None] - mean[active]) / sd[active]
+        density = np.mean(np.exp(-0.5 * z * z) / sd[active], axis=1) / np.sqrt(2 * np.pi)
+        limit = np.maximum(spread[active], np.abs(x[active] - mean[active, 0])) / 2
+        step = np.clip((share - special.ndtr(z).mean(axis=1)) / density.clip(1e-300), -limit, limit)
+        x[active] += step
+        active = np.arange(len(x))[active][np.abs(step) > 3e-3 * spread[active]]
+        if not len(active):
+            break
+    return x
+
+
+def quantiles(targets: Targets, draws: Draws, prob: float) -> pd.DataFrame:
+    """Solved for, not sampled: a row's result is the same alone or in any batch."""
+    problem, shares = targets.problem, [0.5, *tails(prob)]
+    response = problem.design.formula.response
+    response.require_invertible()
+    some = np.unique(np.linspace(0, len(draws["sigma"]) - 1, _COMPONENTS).astype(int))
+    noise = problem.error_variances({name: draws[name][some] for name in ("sigma", "nu") if name in draws})
+
+    def work(rows: Array) -> Array:
+        value, extra = targets.moments(draws, rows)
+        discount = problem.discount(draws, targets.exposure[rows])
+        if not isinstance(discount, float):
+            value, extra = value * discount, extra * discount**2
+        # The stand-ins are moved and stretched to the mean and spread of all the draws.
+        centre, few = value.mean(axis=1, keepdims=True), value[:, some]
+        value -= centre
+        few -= few.mean(axis=1, keepdims=True)
+        stretch = np.sqrt(np.einsum("rs,rs->r", value, value) / value.shape[1] / few.var(axis=1).clip(1e-300))
+        mean, variance = centre + stretch[:, None] * few, noise + (extra[:, some] if extra.size > 1 else extra)
+        y = [_mixture_quantile(mean, np.sqrt(variance), share) for share in shares]
+        with np.errstate(over="ignore"):
+            median, *ends = response.invert(np.array(y))
+            return np.array([median, *np.sort(ends, axis=0), response.expected(mean, variance).mean(axis=1)])
+
+    values = np.empty((4, len(targets.table)))
+    for rows, part in targets.map(work, draws):
+        values[:, rows] = part
+    table = pd.DataFrame(values.T, index=targets.table.index, columns=["median", "lower", "upper", "mean"])
+    has_mean = problem.normal_errors or response.link == "identity"
+    return table.iloc[:, : 3 + has_mean].assign(new_area=targets.new, extrapolated=targets.extrapolated)
+
+
+def sample(targets: Targets, draws: Draws, seed: int) -> Array:
+    problem, response = targets.problem, targets.problem.design.formula.response
+    response.require_invertible()
+    require_within("values in one result", len(targets.table) * len(draws["sigma"]))
+
+    def expected(rows: Array) -> Array:
+        return targets.values(draws, rows, seed) * problem.discount(draws, targets.exposure[rows])
+
+    prices, rng = np.empty((len(targets.table), len(draws["sigma"]))), np.random.default_rng(seed)
+    for rows, value in targets.map(expected, draws):
+        with np.errstate(over="ignore"):
+            prices[rows] = response.invert(value + problem.errors(draws, len(rows), rng))
+    return prices

@@ -1,0 +1,136 @@
+"""New rows to value: checked, placed in areas, and turned into expected values by draw."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+from pyhedonic.arrays import Array, blocks, in_threads
+from pyhedonic.errors import InputError, some
+from pyhedonic.inputs import areas as area_input
+from pyhedonic.inputs import columns, ids
+from pyhedonic.inputs.design import row_faults
+from pyhedonic.inputs.terms import TermMatrix
+from pyhedonic.limits import require_within
+from pyhedonic.problems.base import Draws, Problem
+
+R = TypeVar("R")
+
+
+def _require_rowwise(fitted: TermMatrix, table: pd.DataFrame) -> None:
+    """Refuse terms such as I(x - x.mean()), whose value for a row depends on the rows beside it."""
+    if all(expression.is_rowwise() for expression in fitted.part.expressions):
+        return
+    sample = np.unique(np.linspace(0, len(table) - 1, 5).astype(int))
+    try:
+        alone = np.vstack([fitted.on(table.iloc[[row]])[:] for row in sample])
+    except InputError:
+        alone = np.nan
+    if not np.allclose(alone, fitted[sample]):
+        raise InputError(
+            "A term of this formula depends on other rows, so it would mean something else for new ones. "
+            "Use center() or scale(), which remember the fitted rows, or make the column before fitting."
+        )
+
+
+def _shared_noise(seed: int, keys: list[str], count: int) -> Array:
+    """Standard normal draws that depend only on the seed and each key, and so are the same in any batch."""
+    digests = (int.from_bytes(hashlib.blake2b(key.encode(), digest_size=16).digest()) for key in keys)
+    return np.array([np.random.default_rng([seed, digest]).standard_normal(count) for digest in digests])
+
+
+class Targets:
+    """Rows of a user's table. With `needs_exposure`, the flooded shares must be there too."""
+
+    def __init__(self, problem: Problem, table: pd.DataFrame, areas: pd.DataFrame | None, needs_exposure: bool = True) -> None:
+        self.problem, design = problem, problem.design
+        part, levels = design.formula.sale, design.areas.levels
+        require_within("sales", len(columns.require_table(table, "rows to value")))
+        if not len(table):
+            raise InputError("There are no rows to value. Check the filter that selected them.")
+        given = None if areas is None else area_input.from_table(areas, levels, design.formula.area.columns)
+        polygons = given if given is not None and given.geometry is not None else design.areas
+        self.table, faults = area_input.assign(table, polygons, levels)
+        rows = columns.take(self.table, [*part.columns, *levels], "rows to value")
+        if faults := faults | row_faults(rows, [part]):
+            raise InputError(f"In the rows to value, {columns.describe(faults, table.index)}. Correct or remove them.")
+        _require_rowwise(design.X, design.sales)
+        self.rows, self.X = rows, design.X.on(rows)
+        self.exposure = problem.exposure_of(table, "rows to value") if needs_exposure else np.zeros((len(table), 0))
+        pooled = {smooth.name for smooth in self.X.smooths if smooth.pooled}
+        self._groups = {e.text: e.first_argument(rows) for e in part.expressions if e.text in pooled}
+        self.units = design.areas.locate(rows)
+        self.new = self.units[:, -1] < 0
+        self._terms = np.zeros((len(rows), design.Z.shape[1]))
+        if self.new.any():
+            self._describe_new_areas(given)
+
+    def _describe_new_areas(self, given: area_input.Areas | None) -> None:
+        design, strangers = self.problem.design, self.table[self.new]
+        levels, needed = design.areas.levels, design.formula.area.columns
+        unknown = strangers[levels[-1]].unique()
+        if design.W is not None:
+            raise InputError(
+                f"These areas are not in the fit's graph: {ids.mismatch(unknown, design.areas.ids)} "
+                "Include them in `areas` when fitting: an area needs no sale."
+            )
+        if not needed:
+            return
+        if given is None and not set(needed) <= set(strangers.columns):
+            raise InputError(f"The areas {some(unknown)} are new, and need {some(needed)}. Pass them in `areas`.")
+        given = given or area_input.from_rows(strangers, levels, needed)
+        position = given.locate(strangers)[:, -1]
+        if (position < 0).any():
+            raise InputError(f"`areas` lacks {ids.mismatch(strangers[levels[-1]][position < 0], given.ids)}")
+        used, which = np.unique(position, return_inverse=True)
+        if faults := row_faults(given.table.iloc[used], [design.formula.area]):
+            raise InputError(f"In the areas, {columns.describe(faults, given.ids[used], 'area')}. Correct them.")
+        _require_rowwise(design.area_terms, design.areas.table)
+        self._terms[self.new] = (design.area_terms.on(given.table.iloc[used])[:] - design.z_mean)[which]
+
+    @property
+    def extrapolated(self) -> Array:
+        beyond = [smooth.outside(x) for smooth, x in zip(self.X.smooths, self.X.covariates, strict=True)]
+        return np.any([(self.exposure > self.problem.exposure.max(axis=0)).any(axis=1), *beyond], axis=0)
+
+    def map(self, work: Callable[[Array], R], draws: Draws) -> Iterator[tuple[Array, R]]:
+        """Work on blocks of rows, with the rows of an area kept together."""
+        keys = [pd.factorize(self.rows[level])[0] for level in reversed(self.problem.design.areas.levels)]
+        order = np.lexsort(keys)
+        pieces = [order[block] for block in blocks(len(order), len(draws["sigma"]) + self.X.width)]
+        return zip(pieces, in_threads(work, pieces), strict=True)
+
+    def _known(self, draws: Draws, rows: Array) -> tuple[Array, list[tuple[Array, Array, pd.DataFrame]]]:
+        """The undiscounted value, and the effects still unknown: their rows, variance and naming columns."""
+        value, units, new = self.X[rows] @ draws["coef"], self.units[rows], self.new[rows]
+        unknown = []
+        if not new.any():
+            value += draws["alpha"][units[:, -1]]
+        else:
+            value[~new] += draws["alpha"][units[~new, -1]]
+            mean, variances = self.problem.effects_elsewhere(draws, units[new], self._terms[rows[new]])
+            value[new] += mean
+            levels = self.problem.design.areas.levels
+            unknown += [(units[:, k] < 0, variances[k], self.rows[levels[: k + 1]]) for k in range(len(levels))]
+        scales = list(self.problem.penalty.columns)
+        for smooth, codes in zip(self.X.smooths, self.X.covariates, strict=True):
+            if smooth.pooled:
+                variance = draws["smooth_sd"][scales.index(smooth.name)] ** 2
+                unknown.append((codes[rows, 0] < 0, variance, self._groups[smooth.name]))
+        return value, [entry for entry in unknown if entry[0].any()]
+
+    def moments(self, draws: Draws, rows: Array) -> tuple[Array, Array]:
+        """The undiscounted value by row and draw, and the variance that unknown effects add to it."""
+        value, unknown = self._known(draws, rows)
+        return value, sum((np.outer(where, variance) for where, variance, _ in unknown), np.zeros((1, 1)))
+
+    def values(self, draws: Draws, rows: Array, seed: int) -> Array:
+        """The undiscounted value, with each unknown effect drawn once for all the rows that share it."""
+        value, unknown = self._known(draws, rows)
+        for where, variance, naming in unknown:
+            which, distinct = pd.MultiIndex.from_frame(naming.iloc[rows[where]]).factorize()
+            keys = [repr((list(naming.columns), [ids.as_text(part) for part in key])) for key in distinct]
+            value[where] += (np.sqrt(variance) * _shared_noise(seed, keys, len(variance)))[which]
+        return value

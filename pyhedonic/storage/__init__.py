@@ -1,0 +1,111 @@
+"""A fit as one netCDF file: ArviZ's groups, and a group with all else that the fit needs."""
+
+import json
+import os
+from dataclasses import asdict, astuple
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pyhedonic import priors, zoo
+from pyhedonic.arrays import Array, serial_blas
+from pyhedonic.errors import InputError
+from pyhedonic.files import FilePath, atomic
+from pyhedonic.inputs import terms
+from pyhedonic.inputs.areas import Areas
+from pyhedonic.inputs.design import Design
+from pyhedonic.inputs.formula import Formula
+from pyhedonic.results.diagnostics import Diagnostics
+from pyhedonic.results.fit import Fit, Record
+from pyhedonic.storage.packing import pack, unpack
+
+FORMAT = 1
+_GROUP = "pyhedonic"
+_FAMILIES = {name: getattr(priors, name) for name in priors.__all__}
+
+
+def _described(fit: Fit) -> dict[str, Any]:
+    def plain(prior: Any) -> Any:
+        if isinstance(prior, priors.Prior):
+            return (type(prior).__name__, *astuple(prior))
+        return {name: plain(item) for name, item in prior.items() if item}
+
+    design = fit.problem.design
+    options = {name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in fit.model.options.items()}
+    return {
+        "model": fit.model.name,
+        "options": options | {"stan_file": options["stan_file"] and Path(options["stan_file"]).name},
+        "formula": design.formula.text,
+        "sales": design.sales,
+        "sale_terms": design.X.state,
+        "areas": (design.areas.paths, design.areas.table, design.areas.geometry),
+        "area_terms": design.area_terms.state,
+        "weights": design.W,
+        "notes": design.notes,
+        "priors": plain(fit.problem.priors),
+        "state": fit.problem.state,
+        "record": asdict(fit.record),
+    }
+
+
+def _rebuilt(saved: dict[str, Any], tree: xr.DataTree) -> Fit:
+    def prior(plain: Any) -> Any:
+        return _FAMILIES[plain[0]](*plain[1:]) if isinstance(plain, tuple) else {k: prior(v) for k, v in plain.items()}
+
+    formula = Formula.parse(saved["formula"])
+    formula.require_harmless("pyhedonic did not write this file as it is, and has run none of it.")
+    model, areas, record = zoo.named(saved["model"])(**saved["options"]), Areas(*saved["areas"]), Record(**saved["record"])
+    X = terms.restore(formula.sale, saved["sale_terms"], saved["sales"])
+    area_terms = terms.restore(formula.area, saved["area_terms"], areas.table)
+    design = Design(formula, saved["sales"], X, areas, area_terms, saved["weights"], saved["notes"])
+    with serial_blas():
+        problem = model.bind(design, prior(saved["priors"]), saved["state"])
+    posterior = tree["posterior"]
+    for name, (dim, labels) in problem.axes().items():
+        if name in posterior and dim in posterior[name].dims and posterior[dim].to_numpy().tolist() != list(labels):
+            raise ValueError(f"the draws of {name} do not match the stored design")
+    return Fit(model, problem, tree, Diagnostics.of(tree, record.sampler.get("max_treedepth", 10)), record)
+
+
+def save(fit: Fit, path: FilePath) -> None:
+    fit.problem.design.formula.require_harmless("Make that a column of the sales, and fit again.")
+    arrays: list[Array] = []
+    manifest = np.frombuffer(json.dumps(pack(_described(fit), arrays)).encode(), np.uint8)
+    named = {"manifest": manifest} | {f"array_{k}": array for k, array in enumerate(arrays)}
+    tree = fit.idata.copy()
+    tree[_GROUP] = xr.Dataset({name: (f"{name}_dim", array) for name, array in named.items()})
+    tree.attrs |= {"pyhedonic_format": FORMAT, "model": fit.model.name, "formula": fit.formula}
+    # Built in memory: HDF5 does not recover from a write that fails part-way, as on a full disk.
+    content = tree.to_netcdf(engine="h5netcdf")
+    with atomic(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def load(path: FilePath) -> Fit:
+    """Open a fit that `Fit.save` wrote. It needs no CmdStan, and runs no code from the file."""
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise InputError(f"The file {path} does not exist.")
+    try:
+        with xr.open_datatree(file, engine="h5netcdf", decode_times=False, phony_dims="sort") as opened:
+            version = opened.attrs.get("pyhedonic_format")
+            if not isinstance(version, int | np.integer):
+                raise InputError(f"{path} is a netCDF file, but not a saved fit. Open it with xarray.")
+            if version > FORMAT:
+                raise InputError(f"{path} has format {version}, and this pyhedonic reads up to {FORMAT}. Upgrade it.")
+            tree = opened.load()
+        group = tree[_GROUP]
+        arrays = [group[f"array_{k}"].to_numpy() for k in range(len(group.data_vars) - 1)]
+        saved = unpack(json.loads(group["manifest"].to_numpy().tobytes()), arrays)
+        tree = tree.drop_nodes(_GROUP)
+        tree.attrs = {}
+        return _rebuilt(saved, tree)
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, IndexError, TypeError, AttributeError, RuntimeError) as error:
+        raise InputError(
+            f"{path} is not a whole saved fit: it is another kind of file, or was cut off or damaged ({error}). "
+            "Copy it again, or fit again."
+        ) from error

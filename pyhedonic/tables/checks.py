@@ -1,0 +1,146 @@
+"""Checks of collinearity, spatial autocorrelation and normality."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+
+from pyhedonic.arrays import Array, blocks
+from pyhedonic.errors import InputError, require_probability
+from pyhedonic.inputs import weights as weights_input
+from pyhedonic.inputs.weights import Weights
+from pyhedonic.results.fit import Fit
+from pyhedonic.tables.classical import has_reml, reml
+
+_QUADRANTS = np.array(["", "high-high", "low-high", "low-low", "high-low"], dtype=object)
+
+
+def vif(fit: Fit) -> pd.DataFrame:
+    """Variance inflation factors of the ordinary sale terms and the area terms, over the sales.
+
+    `term_vif` is Fox and Monette's generalised factor for all the columns of a term, such as a season's.
+    """
+    design = fit.problem.design
+    kept = np.r_[: len(design.X.names), design.X.width : design.X.width + design.Z.shape[1]].astype(int)
+    scatter = fit.problem.moments.total_scatter(design.Z)[np.ix_(kept, kept)]
+    correlation = scatter / np.sqrt(np.outer(np.diag(scatter), np.diag(scatter)))
+    inverse, names = np.linalg.inv(correlation), design.X.names + design.area_terms.names
+    table = pd.DataFrame({"vif": np.diag(inverse), "term_vif": np.nan}, index=pd.Index(names, name="term"))
+    for spec in (design.X.spec, design.area_terms.spec):
+        for indices in spec.term_indices.values():
+            if own := [names.index(spec.column_names[k]) for k in indices if spec.column_names[k] in names]:
+                table.iloc[own, 1] = np.linalg.det(correlation[np.ix_(own, own)] @ inverse[np.ix_(own, own)])
+    return table
+
+
+def _sold_graph(fit: Fit, weights: Weights | None) -> tuple[Array, sparse.csr_array]:
+    """The areas that have a sale, and the binary graph among them."""
+    design = fit.problem.design
+    W = design.W
+    if W is None or weights is not None:
+        given = weights_input.read("queen" if weights is None else weights)
+        W = weights_input.matrix(given, design.areas.ids, design.areas.geometry, False)
+    sold = np.flatnonzero(fit.problem.moments.n)
+    C = weights_input.binary(W)[sold][:, sold]
+    if np.count_nonzero(C.sum(axis=1)) < 4:
+        raise InputError("Moran's I needs at least four areas that have a sale and a neighbour with one.")
+    return sold, C
+
+
+def _as_pysal(C: sparse.csr_array) -> Any:
+    from libpysal.weights import WSP  # slow to import
+
+    return WSP(sparse.csr_matrix(C)).to_W(silence_warnings=True)
+
+
+def _point_estimates(fit: Fit) -> tuple[dict[str, Array], Array]:
+    """The parts of alpha and the residuals: by REML where there is one, and otherwise posterior means."""
+    problem, design = fit.problem, fit.problem.design
+    draws = fit.draws_for("Effects and residuals")
+    means = {name: values.mean(axis=-1, keepdims=True) for name, values in draws.items()}
+    parts = {name: values[:, 0] for name, values in problem.effect_parts(means).items()}
+    if not has_reml(fit):
+        pieces = blocks(len(design.y), design.X.width)
+        return parts, np.concatenate([problem.residuals(means, rows)[0][:, 0] for rows in pieces])
+    result = reml(fit)
+    vectors = problem.axes().get("delta", ("", []))[1]
+    delta = result.coefficients["estimate"].to_numpy()[len(result.coefficients) - len(vectors) :, None]
+    exact = problem.effect_parts(means | {"delta": delta}) | {"u": result.effects.to_numpy()[:, None]}
+    return {name: exact[name][:, 0] for name in parts}, result.residuals.to_numpy()
+
+
+def moran(fit: Fit, weights: Weights | None = None) -> pd.DataFrame:
+    """Moran's I of the areas' mean price, mean residual, u and eigenvector filter.
+
+    It is taken over the areas that have a sale, with binary weights among them: the fit's graph or else
+    `weights` (queen by default). `z` and the two-sided `p` are under randomisation. As in R's spdep, the
+    count of areas leaves out those with no neighbour there.
+    """
+    from esda import Moran
+
+    design, (sold, C) = fit.problem.design, _sold_graph(fit, weights)
+    parts, residuals = _point_estimates(fit)
+    prices = design.formula.response.quantity(design.sales)
+    means = {"mean_price": prices, "mean_residual": residuals}
+    series = {name: np.bincount(design.area, v)[sold] / fit.problem.moments.n[sold] for name, v in means.items()}
+    series |= {name: values[sold] for name, values in parts.items()}
+    graph, n = _as_pysal(C), np.count_nonzero(C.sum(axis=1))
+    rows = {}
+    for name, values in series.items():
+        if np.ptp(values) > 0:
+            found = Moran(values, graph, transformation="B", permutations=0)
+            statistic, expected = found.I * n / len(values), -1 / (n - 1)
+            z = (statistic - expected) / np.sqrt(_variance(graph, n, values))
+            rows[name] = {"I": statistic, "expected": expected, "z": z, "p": 2 * special.ndtr(-abs(z))}
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def _variance(graph: Any, n: int, values: Array) -> float:
+    """Cliff and Ord's variance under randomisation for n linked areas; esda's counts the islands too."""
+    centred, (s0, s1, s2) = values - values.mean(), (graph.s0, graph.s1, graph.s2)
+    kurtosis = np.mean(centred**4) / np.mean(centred**2) ** 2
+    normal = n * ((n**2 - 3 * n + 3) * s1 - n * s2 + 3 * s0**2)
+    tails = kurtosis * ((n**2 - n) * s1 - 2 * n * s2 + 6 * s0**2)
+    return float((normal - tails) / ((n - 1.0) * (n - 2) * (n - 3) * s0**2) - (n - 1.0) ** -2)
+
+
+def clusters(
+    fit: Fit, weights: Weights | None = None, *, level: float = 0.05, permutations: int = 999, seed: int = 0
+) -> pd.DataFrame:
+    """Local Moran statistics (LISA) of the areas' mean prices, by esda, with row-standardised weights.
+
+    `cluster` is the quadrant where esda's permutation `p` is under `level`, with no correction for the
+    many tests. The result is a GeoDataFrame if the areas had a geometry.
+    """
+    from esda import Moran_Local
+
+    require_probability("level", level)
+    table, (sold, C) = fit.area_table(), _sold_graph(fit, weights)
+    linked = C.sum(axis=1) > 0
+    sold, C = sold[linked], C[linked][:, linked]
+    with warnings.catch_warnings(action="ignore"):  # of a default that a later esda will change
+        local = Moran_Local(table["mean_price"].to_numpy()[sold], _as_pysal(C), permutations=permutations, seed=seed, keep_simulations=False)
+    found = {"local_i": local.Is, "p": local.p_sim, "cluster": np.where(local.p_sim < level, _QUADRANTS[local.q], "not significant")}
+    table = table[[name for name in ("sales", "mean_price", "geometry") if name in table]].join(pd.DataFrame(found, table.index[sold]))
+    return table.assign(cluster=table["cluster"].fillna(table["sales"].gt(0).map({True: "no neighbour", False: "no sale"})))
+
+
+def _anderson_darling(values: Array) -> dict[str, float]:
+    """With the mean and sd estimated; the p-value is D'Agostino and Stephens' (1986) approximation."""
+    n, z = len(values), np.sort(values - values.mean()) / values.std(ddof=1)
+    statistic = -n - np.mean((2 * np.arange(n) + 1) * (special.log_ndtr(z) + special.log_ndtr(-z[::-1])))
+    a = min(statistic * (1 + 0.75 / n + 2.25 / n**2), 13)
+    if a < 0.34:
+        p = 1 - np.exp(-13.436 + 101.14 * a - 223.73 * a**2 if a < 0.2 else -8.318 + 42.796 * a - 59.938 * a**2)
+    else:
+        p = np.exp(0.9177 - 4.279 * a - 1.38 * a**2 if a < 0.6 else 1.2937 - 5.709 * a + 0.0186 * a**2)
+    return {"n": n, "statistic": float(statistic), "p": float(p)}
+
+
+def normality(fit: Fit) -> pd.DataFrame:
+    """Anderson-Darling tests of the residuals, and of u over the areas that have a sale."""
+    parts, residuals = _point_estimates(fit)
+    series = {"residuals": residuals} | ({"u": parts["u"][fit.problem.moments.n > 0]} if "u" in parts else {})
+    return pd.DataFrame.from_dict({n: _anderson_darling(v) for n, v in series.items() if np.ptp(v) > 0}, orient="index")
