@@ -110,13 +110,15 @@ transformed parameters {
 }
 model {
   vector[K + 1] coef = append_row(beta, intercept);
-  vector[rows(y_chunked)] discount = exp(-total_impact(gamma, shape_a, shape_b, log_share, share_start, shares_of));
+  vector[rows(y_chunked)] impact = total_impact(gamma, shape_a, shape_b, log_share, share_start, shares_of);
+  vector[rows(y_chunked)] discount = exp(-impact);
   vector[rows(y_chunked)] residual
     = y_chunked - discount .* sale_values(packed(coef, sigma), coordinates, directions, group);
+  vector[U] spread = packed(tau, sigma)[level];
   vector[2 * U] pull = pass_up(
-    group_sums(discount .* residual, sales_by_area, first_sale) / square(sigma),
-    group_sums(square(discount), sales_by_area, first_sale) / square(sigma), tau, level_start, first_child);
-  target += -N * log(sigma) - 0.5 * dot_self(residual) / square(sigma) + nested_gain(pull, packed(tau, sigma)[level]);
+    group_sums(discount .* residual, rows(y_chunked), sales_by_area, first_sale) / square(sigma),
+    group_sums(square(discount), rows(y_chunked), sales_by_area, first_sale) / square(sigma), tau, level_start, first_child);
+  target += -N * log(sigma) - 0.5 * dot_self(residual) / square(sigma) + nested_gain(pull, spread);
 
   gamma ~ exponential(1 / lambda);
   shape_a ~ gamma(7, rate_a);
@@ -124,24 +126,32 @@ model {
   lambda ~ gamma(lambda_prior[1], lambda_prior[2]);
   rate_a ~ normal(rate_a_prior[1], rate_a_prior[2]);
   rate_b ~ normal(rate_b_prior[1], rate_b_prior[2]);
-  intercept ~ normal(intercept_prior[1], intercept_prior[2]);
-  beta ~ normal(beta_mean, inv_sqrt(prior_precision(beta_precision, penalty, smooth_sd)));
   sigma ~ student_t(sigma_prior[1], 0, sigma_prior[2]);
-  tau ~ student_t(tau_prior[1], 0, tau_prior[2]);
-  smooth_sd ~ student_t(smooth_sd_prior[1], 0, smooth_sd_prior[2]);
+
+  // These priors are on the scale of the prices paid: at the sales' average discount, g. On the unflooded
+  // scale their width alone would favour large discounts wherever the data say little.
+  real g = exp(-sum(impact) / N);
+  vector[K] precision = prior_precision(beta_precision, penalty, g * smooth_sd);
+  g * intercept ~ normal(intercept_prior[1], intercept_prior[2]);
+  g * beta ~ normal(beta_mean, inv_sqrt(precision));
+  g * tau ~ student_t(tau_prior[1], 0, tau_prior[2]);
+  g * smooth_sd ~ student_t(smooth_sd_prior[1], 0, smooth_sd_prior[2]);
+  target += (1 + K + L + S) * log(g);
 }
 generated quantities {
   vector[J] alpha;
   vector[U - J] alpha_outer;
   {
     vector[K + 1] coef = append_row(beta, intercept);
-    vector[rows(y_chunked)] discount = exp(-total_impact(gamma, shape_a, shape_b, log_share, share_start, shares_of));
+    vector[rows(y_chunked)] impact = total_impact(gamma, shape_a, shape_b, log_share, share_start, shares_of);
+    vector[rows(y_chunked)] discount = exp(-impact);
     vector[rows(y_chunked)] residual
       = y_chunked - discount .* sale_values(packed(coef, sigma), coordinates, directions, group);
+    vector[U] spread = packed(tau, sigma)[level];
     vector[2 * U] pull = pass_up(
-      group_sums(discount .* residual, sales_by_area, first_sale) / square(sigma),
-      group_sums(square(discount), sales_by_area, first_sale) / square(sigma), tau, level_start, first_child);
-    vector[U] effect = intercept + nested_rng(pull, tau[level], parent);
+      group_sums(discount .* residual, rows(y_chunked), sales_by_area, first_sale) / square(sigma),
+      group_sums(square(discount), rows(y_chunked), sales_by_area, first_sale) / square(sigma), tau, level_start, first_child);
+    vector[U] effect = intercept + nested_rng(pull, spread, parent);
     alpha = tail(effect, J);
     alpha_outer = head(effect, U - J);
   }

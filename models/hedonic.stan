@@ -62,9 +62,9 @@ transformed parameters {
   }
 }
 model {
-  vector[J] expected = intercept + Z * gamma;
+  vector[J] residual = y_mean - X_mean * beta - (intercept + Z * gamma);
   within ~ within(beta, sigma, N - sold);
-  y_mean - X_mean * beta - expected ~ between(sigma, n, sold);
+  residual ~ between(sigma, n, sold);
 
   intercept ~ normal(intercept_prior[1], intercept_prior[2]);
   beta ~ normal(beta_mean, inv_sqrt(prior_precision(beta_precision, penalty, smooth_sd)));

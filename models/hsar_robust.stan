@@ -92,7 +92,8 @@ transformed parameters {
 model {
   y ~ student_t(nu, X * beta + alpha[area], sigma);
 
-  vector[3] sums = sar_sums(alpha - intercept_prior[1], Z * gamma, rho, W, row_sums);
+  vector[J] v = alpha - intercept_prior[1];
+  vector[3] sums = sar_sums(v, Z * gamma, rho, W, row_sums);
   sums ~ field(tau, intercept_prior[2], J);
   target += log_det(rho, rho_bounds, log_det_series);
   intercept_raw ~ std_normal();
@@ -106,6 +107,9 @@ model {
   nu ~ gamma(nu_prior[1], nu_prior[2]);
 }
 generated quantities {
-  real intercept = level(
-    intercept_raw, sar_sums(alpha - intercept_prior[1], Z * gamma, rho, W, row_sums), tau, intercept_prior);
+  real intercept;
+  {
+    vector[J] v = alpha - intercept_prior[1];
+    intercept = level(intercept_raw, sar_sums(v, Z * gamma, rho, W, row_sums), tau, intercept_prior);
+  }
 }

@@ -85,10 +85,12 @@ transformed parameters {
   }
 }
 model {
+  vector[J] residual = y_mean - X_mean * beta - alpha;
   within ~ within(beta, sigma, N - sold);
-  y_mean - X_mean * beta - alpha ~ between(sigma, n, sold);
+  residual ~ between(sigma, n, sold);
 
-  vector[3] sums = sar_sums(alpha - intercept_prior[1] - Z * gamma, zeros_vector(J), rho, W, row_sums);
+  vector[J] v = alpha - intercept_prior[1] - Z * gamma;
+  vector[3] sums = sar_sums(v, zeros_vector(J), rho, W, row_sums);
   sums ~ field(tau, intercept_prior[2], J);
   target += log_det(rho, rho_bounds, log_det_series);
   intercept_raw ~ std_normal();
@@ -101,6 +103,9 @@ model {
   (rho - rho_bounds[1]) / (rho_bounds[2] - rho_bounds[1]) ~ beta(rho_prior[1], rho_prior[2]);
 }
 generated quantities {
-  real intercept = level(
-    intercept_raw, sar_sums(alpha - intercept_prior[1] - Z * gamma, zeros_vector(J), rho, W, row_sums), tau, intercept_prior);
+  real intercept;
+  {
+    vector[J] v = alpha - intercept_prior[1] - Z * gamma;
+    intercept = level(intercept_raw, sar_sums(v, zeros_vector(J), rho, W, row_sums), tau, intercept_prior);
+  }
 }

@@ -26,8 +26,12 @@ def _paired(actual: Any, predicted: Predicted, by: Any) -> pd.DataFrame:
 
     def aligned(values: Any, what: str) -> Any:
         if len(values) != len(table):
-            raise InputError(f"There are {len(table):,} actual prices and {len(values):,} {what}. Give one each.")
-        if not (isinstance(actual, pd.Series) and isinstance(values, pd.Series)) or values.index.equals(table.index):
+            raise InputError(
+                f"There are {len(table):,} actual prices and {len(values):,} {what}. Give one each."
+            )
+        if not (isinstance(actual, pd.Series) and isinstance(values, pd.Series)) or values.index.equals(
+            table.index
+        ):
             return np.asarray(values)
         if not (values.index.is_unique and table.index.isin(values.index).all()):
             raise InputError(f"The actual prices and the {what} have different indexes. Give the same rows.")
@@ -36,16 +40,24 @@ def _paired(actual: Any, predicted: Predicted, by: Any) -> pd.DataFrame:
     if isinstance(predicted, pd.DataFrame):
         columns.require_columns(predicted, ["median"], "predictions")
     given = predicted if isinstance(predicted, pd.DataFrame) else {"median": predicted}
-    table = table.assign(**{n: aligned(given[n], "predictions") for n in ("median", "lower", "upper") if n in given})
+    table = table.assign(
+        **{n: aligned(given[n], "predictions") for n in ("median", "lower", "upper") if n in given}
+    )
     for name in ("actual", "median"):
         columns.positive(table, name, "prices")
-    return columns.complete(table.assign(group="all" if by is None else aligned(by, "groups")), [*table, "group"], "prices")
+    return columns.complete(
+        table.assign(group="all" if by is None else aligned(by, "groups")), [*table, "group"], "prices"
+    )
 
 
-def _by_group(table: pd.DataFrame, grouped: bool, measure: Callable[[pd.DataFrame], dict[str, float]]) -> pd.DataFrame:
+def _by_group(
+    table: pd.DataFrame, grouped: bool, measure: Callable[[pd.DataFrame], dict[str, float]]
+) -> pd.DataFrame:
     groups = [("all", table), *(table.groupby("group") if grouped else [])]
     with np.errstate(divide="ignore", invalid="ignore"):
-        return pd.DataFrame([{"n": len(rows)} | measure(rows) for _, rows in groups], [name for name, _ in groups])
+        return pd.DataFrame(
+            [{"n": len(rows)} | measure(rows) for _, rows in groups], [name for name, _ in groups]
+        )
 
 
 def scores(actual: Any, predicted: Predicted, by: Any = None) -> pd.DataFrame:
@@ -66,7 +78,9 @@ def scores(actual: Any, predicted: Predicted, by: Any = None) -> pd.DataFrame:
             "correlation": price.corr(guess) if len(rows) > 1 else np.nan,
             "rmse_log": np.sqrt(np.mean(np.log(guess / price) ** 2)),
         }
-        return found | ({"coverage": 100 * price.between(rows["lower"], rows["upper"]).mean()} if "upper" in rows else {})
+        return found | (
+            {"coverage": 100 * price.between(rows["lower"], rows["upper"]).mean()} if "upper" in rows else {}
+        )
 
     return _by_group(_paired(actual, predicted, by), by is not None, measure)
 
@@ -140,8 +154,12 @@ def backtest(
     model, levels = fitting.as_model(model), columns.names(area)
     checks = {name: options[name] for name in fitting.DATA_OPTIONS if name in options}
     # Checking the whole table first refuses bad input before any sampling, and finds the rows to drop.
-    numbered = area_input.with_id_columns(columns.require_table(sales, "sales"), levels).reset_index(drop=True)
-    design = fitting.checked_design(model, formula, numbered.set_axis(sales.index), areas, area=area, **checks)
+    numbered = area_input.with_id_columns(columns.require_table(sales, "sales"), levels).reset_index(
+        drop=True
+    )
+    design = fitting.checked_design(
+        model, formula, numbered.set_axis(sales.index), areas, area=area, **checks
+    )
     usable = numbered.iloc[design.rows].assign(**{level: design.sales[level].array for level in levels})
     splits = _splits(usable, split, period, window, folds, levels, seed)
     jobs = {fold: {"sales": usable[fitted]} for fold, (fitted, _) in splits.items()}

@@ -44,7 +44,9 @@ def core_share(count: int) -> Iterator[None]:
         _SHARE.reset(token)
 
 
-def shared_by_threads(setting: Callable[[], AbstractContextManager[Any]]) -> Callable[[], AbstractContextManager[None]]:
+def shared_by_threads(
+    setting: Callable[[], AbstractContextManager[Any]],
+) -> Callable[[], AbstractContextManager[None]]:
     """For a process-wide setting: it is made when the first thread enters, and undone when the last leaves."""
     lock, stack, users = Lock(), ExitStack(), 0
 

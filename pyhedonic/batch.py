@@ -68,7 +68,9 @@ def _portable(name: Any, job: Job, seed: int) -> Job:
     if missing := [key for key in ("model", "formula", "sales", "area") if key not in job]:
         raise InputError(f"This job has no {some(missing)}. Give it in the job, or for all jobs.")
     job |= {"model": fitting.as_model(job["model"]), "weights": weights.read(job.get("weights", "queen"))}
-    return job | ({"stan_source": program.flattened(job["model"].stan_file)} if job["model"].stan_file else {})
+    return job | (
+        {"stan_source": program.flattened(job["model"].stan_file)} if job["model"].stan_file else {}
+    )
 
 
 def _fingerprint(value: Any) -> str:
@@ -76,11 +78,23 @@ def _fingerprint(value: Any) -> str:
     parts: list[Any]
     if isinstance(value, pd.DataFrame):
         shapes = value.select_dtypes("geometry")
-        plain = pd.DataFrame(value).assign(**{name: shapely.to_wkb(column.array) for name, column in shapes.items()})
-        described = [value.dtypes.to_dict(), [getattr(c.array, "crs", None) for _, c in shapes.items()], value.index.names]
+        plain = pd.DataFrame(value).assign(
+            **{name: shapely.to_wkb(column.array) for name, column in shapes.items()}
+        )
+        described = [
+            value.dtypes.to_dict(),
+            [getattr(c.array, "crs", None) for _, c in shapes.items()],
+            value.index.names,
+        ]
         parts = [repr(described), pd.util.hash_pandas_object(plain).to_numpy()]
     elif isinstance(value, weights.GivenGraph):
-        parts = [value.ids.to_frame(), value.size, value.matrix.data, value.matrix.indices, value.matrix.indptr]
+        parts = [
+            value.ids.to_frame(),
+            value.size,
+            value.matrix.data,
+            value.matrix.indices,
+            value.matrix.indptr,
+        ]
     elif isinstance(value, Mapping):
         parts = sorted((str(key), _fingerprint(item)) for key, item in value.items())
     elif isinstance(value, np.ndarray | pd.Series):
@@ -169,7 +183,9 @@ def fit_many(
             job = _portable(name, shared | dict(given), seed)
             if folder is not None:
                 Formula.parse(job["formula"]).require_harmless("Make that a column, or pass no `folder`.")
-                files[name] = Path(folder, f"{quote(str(name), safe=' ,=')[:120]}-{_fingerprint(job)[:16]}.nc")
+                files[name] = Path(
+                    folder, f"{quote(str(name), safe=' ,=')[:120]}-{_fingerprint(job)[:16]}.nc"
+                )
         except InputError as error:
             outcomes[name] = _reason(error)
             continue
@@ -183,9 +199,15 @@ def fit_many(
         if folder is not None:
             Path(folder).mkdir(parents=True, exist_ok=True)
         with closing(_on_cluster(pending, client) if client else _locally(pending, workers)) as running:  # type: ignore[type-var]
-            for name, outcome in tqdm(running, total=len(pending), unit="fit", disable=not fitting.shows_progress(progress)):
+            for name, outcome in tqdm(
+                running, total=len(pending), unit="fit", disable=not fitting.shows_progress(progress)
+            ):
                 outcomes[name] = outcome
-                if name in files and isinstance(outcome, Fit) and (reason := _attempt(outcome.save, files[name])[1]):
+                if (
+                    name in files
+                    and isinstance(outcome, Fit)
+                    and (reason := _attempt(outcome.save, files[name])[1])
+                ):
                     warnings.warn(f"{name!r} was fitted but not saved. {reason}", DataWarning, stacklevel=2)
 
     fits = {name: outcome for name in jobs if isinstance(outcome := outcomes[name], Fit)}

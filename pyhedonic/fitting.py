@@ -103,7 +103,9 @@ def _require_count(name: str, value: Any, least: int, most: int) -> int:
 
 @cache
 def _versions() -> dict[str, str]:
-    return {name: metadata.version(name) for name in ("pyhedonic", "cmdstanpy", "formulaic", "numpy", "scipy")}
+    return {
+        name: metadata.version(name) for name in ("pyhedonic", "cmdstanpy", "formulaic", "numpy", "scipy")
+    }
 
 
 def _harder(settings: dict[str, Any], checks: Diagnostics) -> dict[str, Any]:
@@ -180,7 +182,11 @@ def fit(
         require_within("stored draws (chains x draws x parameters)", chains * kept * len(problem.design.y))
 
     stock = model.stan_file is None
-    settings = (sampler.preconditioned(*problem.sampled) | problem.sampler_settings if stock else {}) | {"sig_figs": problem.digits()} | sampler_options
+    settings = (
+        (sampler.preconditioned(*problem.sampled) | problem.sampler_settings if stock else {})
+        | {"sig_figs": problem.digits()}
+        | sampler_options
+    )
     skip = [name for name in program.outputs if name.endswith("_raw")] if stock else []
     progress = shows_progress(progress)
     reruns = _RERUNS if stock and draws is None and set(sampler_options) <= _HOUSEKEEPING else 0
@@ -193,7 +199,9 @@ def fit(
 
     lap("prepare")
     while True:
-        run = sampler.sample(program, inputs, chains=chains, draws=kept, seed=seed, progress=progress, skip=skip, **settings)
+        run = sampler.sample(
+            program, inputs, chains=chains, draws=kept, seed=seed, progress=progress, skip=skip, **settings
+        )
         lap("sample")
         tree = labels.build_tree(problem, run.variables, run.stats)
         checks = Diagnostics.of(tree, settings.get("max_treedepth") or 10)
@@ -201,7 +209,9 @@ def fit(
         if checks.ok or len(notes) == reruns:
             break
         settings = _harder(settings, checks)
-        changed = ", ".join(f"{name}={settings[name]}" for name in ("adapt_delta", "thin") if name in settings)
+        changed = ", ".join(
+            f"{name}={settings[name]}" for name in ("adapt_delta", "thin") if name in settings
+        )
         notes.append(f"Sampled again with {changed or 'a longer warm-up'}, after {checks.figures}.")
         del run, tree
 
@@ -210,4 +220,6 @@ def fit(
     versions = _versions() | {"cmdstan": ".".join(map(str, program.cmdstan.version))}
     plain = {name: value for name, value in settings.items() if isinstance(value, bool | int | float | str)}
     plain = {name: value for name, value in plain.items() if name not in _HOUSEKEEPING}
-    return Fit(model, problem, tree, checks, Record(seed, plain, program.source, versions, seconds, tuple(notes)))
+    return Fit(
+        model, problem, tree, checks, Record(seed, plain, program.source, versions, seconds, tuple(notes))
+    )

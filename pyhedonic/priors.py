@@ -1,6 +1,6 @@
 """Priors, in the user's units. Each parameter keeps its family; users set its numbers.
 
-    priors={"tau": HalfT(3, 0.2), "beta": {"age": Normal(-0.01, 0.005)}}
+priors={"tau": HalfT(3, 0.2), "beta": {"age": Normal(-0.01, 0.005)}}
 """
 
 import math
@@ -21,7 +21,9 @@ class Prior:
     def __post_init__(self) -> None:
         for field in fields(self):
             value, signed = getattr(self, field.name), field.name == "mean"
-            if not (isinstance(value, numbers.Real) and math.isfinite(value) and (signed or float(value) > 0)):
+            if not (
+                isinstance(value, numbers.Real) and math.isfinite(value) and (signed or float(value) > 0)
+            ):
                 kind = "finite" if signed else "positive"
                 raise InputError(f"{type(self).__name__}'s {field.name} is {value!r}. Give a {kind} number.")
 
@@ -91,12 +93,16 @@ def resolve(defaults: Priors, given: Priors | None) -> Priors:
     resolved = dict(defaults)
     for name, choice in (given or {}).items():
         if not (default := defaults.get(name)):
-            raise InputError(f"This model has no prior {name!r}. {suggest(name, filter(defaults.get, defaults))}")
+            raise InputError(
+                f"This model has no prior {name!r}. {suggest(name, filter(defaults.get, defaults))}"
+            )
         if isinstance(default, Prior):
             resolved[name] = _replaced(name, default, choice)
             continue
         by_term = dict(default)
-        for term, prior in (choice if isinstance(choice, Mapping) else dict.fromkeys(default, choice)).items():
+        for term, prior in (
+            choice if isinstance(choice, Mapping) else dict.fromkeys(default, choice)
+        ).items():
             if term not in default:
                 raise InputError(f"{name} has no term {term!r} to set a prior for. {suggest(term, default)}")
             by_term[term] = _replaced(f"{name}[{term}]", default[term], prior)

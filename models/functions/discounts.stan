@@ -3,7 +3,8 @@
 /** The Kumaraswamy CDF 1 - (1 - x^a)^b, for x strictly between 0 and 1. */
 vector kumaraswamy(data vector log_x, real a, real b) {
   int n = rows(log_x);
-  return 1 - exp(rep_vector(b, n) .* log(1 - exp(rep_vector(a, n) .* log_x)));
+  // ones_vector() keeps stanc from rewriting this with log1m_exp(), which is not vectorised.
+  return 1 - exp(rep_vector(b, n) .* log(ones_vector(n) - exp(rep_vector(a, n) .* log_x)));
 }
 
 /**

@@ -4,9 +4,9 @@
 // start[l] to start[l + 1] - 1. What the sales below a unit say of its effect a is the log likelihood
 // h * a - P * a^2 / 2.
 
-/** Sums of x over groups: group g has members[first[g]:first[g + 1] - 1]. */
-vector group_sums(vector x, data array[] int members, data array[] int first) {
-  return csr_matrix_times_vector(size(first) - 1, rows(x), ones_vector(size(members)), members, first, x);
+/** Sums of x, which has this length, over groups: group g has members[first[g]:first[g + 1] - 1]. */
+vector group_sums(vector x, data int length, data array[] int members, data array[] int first) {
+  return csr_matrix_times_vector(size(first) - 1, length, ones_vector(size(members)), members, first, x);
 }
 
 /**
@@ -31,7 +31,7 @@ vector pass_up(vector h, vector P, vector tau, data array[] int start, data arra
     vector[count] inflation = 1 + rep_vector(square(tau[l]), count) .* pull[U + start[l]:U + start[l + 1] - 1];
     for (half in 0:1) {
       vector[count] passed = pull[half * U + start[l]:half * U + start[l + 1] - 1] ./ inflation;
-      pull[half * U + start[l - 1]:half * U + start[l] - 1] = group_sums(passed, children, first);
+      pull[half * U + start[l - 1]:half * U + start[l] - 1] = group_sums(passed, count, children, first);
     }
   }
   return pull;

@@ -1,6 +1,9 @@
 // Changes of variables from roughly standard normal `raw` values to the model's parameters.
 // Their constants come from the pre-fit. Each adds its own Jacobian, so the posterior is the
 // same whatever the constants are: poor ones only slow the sampler.
+//
+// stanc --O1 pastes a function's arguments into its body, so callers name any long expression
+// that a function uses more than once.
 
 /**
  * The same vector, in the layout that makes long products with it several times faster (one array

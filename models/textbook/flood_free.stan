@@ -7,7 +7,7 @@
 //
 // The plain form, one row a sale: copy it, change it and pass it as `stan_file`.
 functions {
-  vector discounts(matrix exposure, vector gamma, vector a, vector b) {
+  vector total_impact(matrix exposure, vector gamma, vector a, vector b) {
     vector[rows(exposure)] impact = zeros_vector(rows(exposure));
     for (k in 1:cols(exposure)) {
       for (i in 1:rows(exposure)) {
@@ -17,7 +17,7 @@ functions {
         }
       }
     }
-    return exp(-impact);
+    return impact;
   }
 }
 data {
@@ -84,26 +84,32 @@ transformed parameters {
   }
 }
 model {
-  y ~ normal((X * beta + alpha[area]) .* discounts(exposure, gamma, shape_a, shape_b), sigma);
+  vector[N] impact = total_impact(exposure, gamma, shape_a, shape_b);
+  y ~ normal((X * beta + alpha[area]) .* exp(-impact), sigma);
   effect_raw ~ std_normal();
 
-  vector[K] precision = S > 0 ? beta_precision + penalty * inv_square(smooth_sd) : beta_precision;
   gamma ~ normal(0, lambda);
   shape_a ~ gamma(7, rate_a);
   shape_b ~ gamma(7, rate_b);
   lambda ~ gamma(lambda_prior[1], lambda_prior[2]);
   rate_a ~ normal(rate_a_prior[1], rate_a_prior[2]);
   rate_b ~ normal(rate_b_prior[1], rate_b_prior[2]);
-  intercept ~ normal(intercept_prior[1], intercept_prior[2]);
-  beta ~ normal(beta_mean, inv_sqrt(precision));
   sigma ~ student_t(sigma_prior[1], 0, sigma_prior[2]);
-  tau ~ student_t(tau_prior[1], 0, tau_prior[2]);
-  smooth_sd ~ student_t(smooth_sd_prior[1], 0, smooth_sd_prior[2]);
+
+  // These priors are on the scale of the prices paid: at the sales' average discount, g. On the unflooded
+  // scale their width alone would favour large discounts wherever the data say little.
+  real g = exp(-sum(impact) / N);
+  vector[K] precision = S > 0 ? beta_precision + penalty * inv_square(g * smooth_sd) : beta_precision;
+  g * intercept ~ normal(intercept_prior[1], intercept_prior[2]);
+  g * beta ~ normal(beta_mean, inv_sqrt(precision));
+  g * tau ~ student_t(tau_prior[1], 0, tau_prior[2]);
+  g * smooth_sd ~ student_t(smooth_sd_prior[1], 0, smooth_sd_prior[2]);
+  target += (1 + K + L + S) * log(g);
 }
 generated quantities {
   vector[keep_log_lik ? N : 0] log_lik;
   if (keep_log_lik) {
-    vector[N] expected = (X * beta + alpha[area]) .* discounts(exposure, gamma, shape_a, shape_b);
+    vector[N] expected = (X * beta + alpha[area]) .* exp(-total_impact(exposure, gamma, shape_a, shape_b));
     for (i in 1:N) {
       log_lik[i] = normal_lpdf(y[i] | expected[i], sigma);
     }

@@ -110,6 +110,13 @@ class Collapsed:
         inside = np.c_[np.zeros((J, J + 1)), -self._inside[:, :-2], np.zeros(J)]
         below, middle, above = (v.T @ self.field.score(v, inside, rho) for rho in (-1, 0, 1))
         level = np.r_[1, np.zeros(J + P), -level_mean] / level_sd
-        forms = [misfit.T @ (moments.n[:, None] * misfit), middle, (above - below) / 2, (above + below) / 2 - middle]
+        forms = [
+            misfit.T @ (moments.n[:, None] * misfit),
+            middle,
+            (above - below) / 2,
+            (above + below) / 2 - middle,
+        ]
         signs = np.r_[np.ones(J + 1), -np.ones(P + 1)]
-        return np.column_stack([(form[: J + 1] * signs).ravel("F") for form in (*forms, np.outer(level, level))])
+        return np.column_stack(
+            [(form[: J + 1] * signs).ravel("F") for form in (*forms, np.outer(level, level))]
+        )

@@ -102,7 +102,9 @@ class SAR(Field):
     def __init__(self, W: sparse.csr_array) -> None:
         self.graph, sums = W, W.sum(axis=1)
         # The margin covers the error of the eigenvalue.
-        limit = 1.0 if np.allclose(sums[sums > 0], 1, rtol=1e-12, atol=0) else (1 - 1e-10) / _spectral_radius(W)
+        limit = (
+            1.0 if np.allclose(sums[sums > 0], 1, rtol=1e-12, atol=0) else (1 - 1e-10) / _spectral_radius(W)
+        )
         self.bounds = (-limit, limit)
         self.pieces = [sparse.eye_array(W.shape[0], format="csr"), -(W + W.T), W.T @ W]
 

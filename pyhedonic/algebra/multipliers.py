@@ -23,7 +23,9 @@ def multipliers(field: SAR, rho: Array, shares: Array | None) -> tuple[Array, Ar
         if pencil and shares is not None:
             # The weighted trace is a derivative of the log-determinant: a complex step gives it exactly.
             return np.array([[pencil.factor(1, -rho, 1e-30j).log_det().imag / 1e-30], [shares @ sums]])
-        diagonal = [factor.solve(W[:, some].toarray())[some].diagonal().copy() for some in blocks(size, size, 1 << 19)]
+        diagonal = [
+            factor.solve(W[:, some].toarray())[some].diagonal().copy() for some in blocks(size, size, 1 << 19)
+        ]
         return np.array([np.concatenate(diagonal), sums])
 
     def damping(rho: Array | float) -> Array:

@@ -67,10 +67,17 @@ class Beliefs:
 
     def from_outside(self, depth: int) -> tuple[Array, Array]:
         """The mean and variance of each unit's shift, given only the sales outside it."""
-        mean, variance = -self._increments[depth], np.broadcast_to(self._variances[depth], self.pulls[depth].h.shape)
+        mean, variance = (
+            -self._increments[depth],
+            np.broadcast_to(self._variances[depth], self.pulls[depth].h.shape),
+        )
         if depth == 0:
             return mean, variance
-        parent, own, family = self._tree.parents[depth], self._passed_up(self.pulls[depth], depth), self.pulls[depth - 1]
+        parent, own, family = (
+            self._tree.parents[depth],
+            self._passed_up(self.pulls[depth], depth),
+            self.pulls[depth - 1],
+        )
         siblings = Pull(family.h[parent] - own.h, family.P[parent] - own.P)
         above = siblings.posterior(*(moment[parent] for moment in self.from_outside(depth - 1)))
         return mean + above[0], variance + above[1]

@@ -16,7 +16,9 @@ from pyhedonic.arrays import Array
 from pyhedonic.priors import Priors, listed
 
 
-def find_mode(energy: Callable[[Array], float], start: Array, unit: Array, reach: Array) -> tuple[Array, Array]:
+def find_mode(
+    energy: Callable[[Array], float], start: Array, unit: Array, reach: Array
+) -> tuple[Array, Array]:
     """The minimum of -log density within `reach` of the start, and the covariance that its curvature gives.
 
     `unit` is a rough standard deviation of each coordinate.
@@ -53,7 +55,8 @@ def scale_map(mode: Array, log_sd: Array, knee: Array) -> Array:
     """For `scales_jacobian`: each scale is knee * |sinh(centre + spread * raw)|."""
     knee = np.minimum(knee, mode)
     centre = np.arcsinh(mode / knee)
-    return np.array([centre, log_sd * np.tanh(centre), knee])
+    # A loosely determined scale reaches down to zero, and so further than its curvature suggests.
+    return np.array([centre, log_sd * np.tanh(centre) * (1 + np.minimum(log_sd, 0.7) ** 2), knee])
 
 
 def smooth_knees(penalty: Array, information: Array) -> Array:

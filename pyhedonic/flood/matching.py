@@ -40,7 +40,11 @@ class Matches:
 
 def _strata(sales: pd.DataFrame, names: str | Sequence[str]) -> Array:
     keys = columns.complete(sales, columns.names(names), "sales")
-    return keys.groupby(columns.names(names), observed=True).ngroup().to_numpy() if len(keys.columns) else np.zeros(len(sales), int)
+    return (
+        keys.groupby(columns.names(names), observed=True).ngroup().to_numpy()
+        if len(keys.columns)
+        else np.zeros(len(sales), int)
+    )
 
 
 def _is_flooded(sales: pd.DataFrame, flooded: str) -> Array:
@@ -63,7 +67,12 @@ def _pair(wet: Array, dry: Array, replace: bool) -> tuple[Array, Array]:
 
 
 def match(
-    sales: pd.DataFrame, *, flooded: str, exact: str | Sequence[str], nearest: Sequence[str], replace: bool = False
+    sales: pd.DataFrame,
+    *,
+    flooded: str,
+    exact: str | Sequence[str],
+    nearest: Sequence[str],
+    replace: bool = False,
 ) -> Matches:
     """Pair each sale whose `flooded` share is above 0 with a dry one.
 
@@ -72,7 +81,9 @@ def match(
     """
     wet, names = _is_flooded(sales, flooded), columns.names(nearest)
     if wet.all() or not wet.any() or not names:
-        raise InputError(f"Matching needs columns to be `nearest` on, and both flooded and dry sales in {flooded!r}.")
+        raise InputError(
+            f"Matching needs columns to be `nearest` on, and both flooded and dry sales in {flooded!r}."
+        )
     values = columns.numbers(sales, names, "sales")
     scaled = values / np.where(values.std(axis=0) > 0, values.std(axis=0), 1)
     stratum = _strata(sales, exact)
@@ -85,7 +96,9 @@ def match(
             found.append(np.array([ours[a], theirs[b]]))
     a, b = np.hstack(found)
     if not len(a):
-        raise InputError(f"No flooded sale shares its {columns.names(exact)} with a dry one. Match on larger areas.")
+        raise InputError(
+            f"No flooded sale shares its {columns.names(exact)} with a dry one. Match on larger areas."
+        )
 
     spread = values[wet].std(axis=0, ddof=min(1, wet.sum() - 1))
     balance = {}
@@ -97,7 +110,9 @@ def match(
     pairs = pd.DataFrame({"flooded": sales.index[a], "dry": sales.index[b], "distance": distance})
     left_out = np.setdiff1d(np.flatnonzero(wet), a)
     kept = np.union1d(a, b)
-    return Matches(sales.iloc[kept], wet[kept], pairs, sales.iloc[left_out], pd.DataFrame(balance, index=names))
+    return Matches(
+        sales.iloc[kept], wet[kept], pairs, sales.iloc[left_out], pd.DataFrame(balance, index=names)
+    )
 
 
 def subsample(

@@ -24,7 +24,11 @@ def tiles(zones: Array) -> Array:
             break
         west, south, east, north = shapely.bounds(pending).T
         # Just off the middle, so that no road on a regular grid lies along the cut and counts twice.
-        wide, x, y = east - west > north - south, west + 0.49871 * (east - west), south + 0.49871 * (north - south)
+        wide, x, y = (
+            east - west > north - south,
+            west + 0.49871 * (east - west),
+            south + 0.49871 * (north - south),
+        )
         first = shapely.box(west, south, np.where(wide, x, east), np.where(wide, north, y))
         second = shapely.box(np.where(wide, x, west), np.where(wide, south, y), east, north)
         pending = shapely.get_parts(shapely.intersection(np.r_[pending, pending], np.r_[first, second]))
@@ -64,7 +68,9 @@ def wet_segments(roads: Array, water: Array) -> Array:
 
 def lengths_within(lots: Array, distance: float, networks: list[Array]) -> Array:
     """For each set of segments, the length within a distance of each lot."""
-    lines = [shapely.linestrings(network) if len(network) else np.empty(0, dtype=object) for network in networks]
+    lines = [
+        shapely.linestrings(network) if len(network) else np.empty(0, dtype=object) for network in networks
+    ]
     indexes = [shapely.STRtree(shapes) for shapes in lines]
 
     def work(some: slice) -> list[Array]:
@@ -75,7 +81,9 @@ def lengths_within(lots: Array, distance: float, networks: list[Array]) -> Array
             lot, piece = index.query(reach, predicate="intersects")
             length = np.linalg.norm(network[piece, 1] - network[piece, 0], axis=1)
             crossing = ~shapely.covers(reach[lot], shapes[piece])
-            length[crossing] = shapely.length(shapely.intersection(reach[lot[crossing]], shapes[piece[crossing]]))
+            length[crossing] = shapely.length(
+                shapely.intersection(reach[lot[crossing]], shapes[piece[crossing]])
+            )
             totals.append(np.bincount(lot, length, len(reach)))
         return totals
 

@@ -120,5 +120,7 @@ def shares(table: pd.DataFrame, columns: Iterable[str], what: str) -> Array:
 def positive(table: pd.DataFrame, column: str, what: str) -> Array:
     values = numbers(table, [column], what)[:, 0]
     if (bad := values <= 0).any():
-        raise InputError(f"In the {what}, {describe({f'{column!r} is not positive': bad}, table.index)}. Correct them.")
+        raise InputError(
+            f"In the {what}, {describe({f'{column!r} is not positive': bad}, table.index)}. Correct them."
+        )
     return values

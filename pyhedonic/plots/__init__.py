@@ -3,7 +3,15 @@
 from pyhedonic.plots.checks import distribution, observed_against_predicted, predictive_check, residuals
 from pyhedonic.plots.estimates import coefficients, comparison, impacts, smooths
 from pyhedonic.plots.floods import balance, counterfactuals, discounts, exposure, flood_curves, yearly_losses
-from pyhedonic.plots.maps import area_map, cluster_map, impact_map, match_map, prediction_map, smooth_map, value_map
+from pyhedonic.plots.maps import (
+    area_map,
+    cluster_map,
+    impact_map,
+    match_map,
+    prediction_map,
+    smooth_map,
+    value_map,
+)
 
 __all__ = [
     "area_map", "balance", "cluster_map", "coefficients", "comparison", "counterfactuals", "discounts",

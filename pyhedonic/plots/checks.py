@@ -16,7 +16,9 @@ from pyhedonic.plots.style import text
 from pyhedonic.results.fit import Fit
 
 
-def distribution(table: pd.DataFrame, names: str | list[str], *, log: bool = False, by: str | None = None) -> Figure:
+def distribution(
+    table: pd.DataFrame, names: str | list[str], *, log: bool = False, by: str | None = None
+) -> Figure:
     """A histogram of each numeric column and the counts of each other one; with `by`, an outline for each group."""
     names = columns.names(names)
     data = columns.complete(table, [*names, *columns.names(by)], "rows to plot")
@@ -52,12 +54,20 @@ def observed_against_predicted(fit: Fit, sales: pd.DataFrame | None = None, ax: 
     columns.require_columns(rows, design.formula.left.columns, "sales")
     rows = rows.iloc[style.sample_of(len(rows))]
     actual, predicted = response.quantity(rows), fit.predict(rows)["median"].to_numpy()
-    ax, ends = style.panel(ax, (5.2, 5)), (min(actual.min(), predicted.min()), max(actual.max(), predicted.max()))
+    ax, ends = (
+        style.panel(ax, (5.2, 5)),
+        (min(actual.min(), predicted.min()), max(actual.max(), predicted.max())),
+    )
     ax.scatter(predicted, actual, color=style.BLUE, **style.dots(len(rows)))
     ax.plot(ends, ends, color="black", linewidth=0.8)
     logged = response.is_log and ends[0] > 0
-    ax.set(xlabel=f"Predicted {text(response.name)}", ylabel=f"Observed {text(response.name)}", aspect="equal")
-    ax.set(title="Fitted sales" if sales is None else None, **dict.fromkeys(("xscale", "yscale"), "log" if logged else "linear"))
+    ax.set(
+        xlabel=f"Predicted {text(response.name)}", ylabel=f"Observed {text(response.name)}", aspect="equal"
+    )
+    ax.set(
+        title="Fitted sales" if sales is None else None,
+        **dict.fromkeys(("xscale", "yscale"), "log" if logged else "linear"),
+    )
     for axis in (ax.xaxis, ax.yaxis):
         style.amounts(axis, ends if logged else None)
     return ax
@@ -76,7 +86,11 @@ def residuals(fit: Fit) -> Figure:
     residual, name = by_draw.mean(axis=1), text(fit.problem.design.formula.response.expression.text)
     figure, (left, right) = style.panels(2, 2, (4.6, 3.6))
     left.scatter(y - residual, residual, color=style.BLUE, **style.dots(len(y)))
-    bins = pd.DataFrame({"x": y - residual, "r": residual}).groupby(stats.rankdata(y - residual) * 20 // (len(y) + 1)).mean()
+    bins = (
+        pd.DataFrame({"x": y - residual, "r": residual})
+        .groupby(stats.rankdata(y - residual) * 20 // (len(y) + 1))
+        .mean()
+    )
     left.plot(bins["x"], bins["r"], color=style.ORANGE, label="mean")
     left.axhline(0, color="black", linewidth=0.8)
     left.set(xlabel=f"Fitted {name}", ylabel="Residual")
@@ -97,17 +111,31 @@ def predictive_check(fit: Fit) -> Figure:
     simulated = y[:, None] - residual + fit.problem.errors(draws, len(y), np.random.default_rng(0))
     groups = {
         "observed_data": xr.Dataset({"y": ("sale", y)}),
-        "posterior_predictive": xr.Dataset({"y": (("chain", "draw", "sale"), simulated.T[None])}, {"chain": [0], "draw": range(simulated.shape[1])}),
+        "posterior_predictive": xr.Dataset(
+            {"y": (("chain", "draw", "sale"), simulated.T[None])},
+            {"chain": [0], "draw": range(simulated.shape[1])},
+        ),
     }
-    visuals: dict[str, Any] = {"predictive_dist": {"color": style.BLUE}, "observed_dist": {"color": "black"}, "title": False}
+    visuals: dict[str, Any] = {
+        "predictive_dist": {"color": style.BLUE},
+        "observed_dist": {"color": "black"},
+        "title": False,
+    }
     collection = plot_ppc_dist(
         xr.DataTree.from_dict(groups), kind="kde", num_samples=simulated.shape[1], backend="matplotlib", visuals=visuals,
         figure_kwargs={"figsize": (6, 3.8), "layout": "constrained"},
     )  # fmt: skip
     figure = collection.viz["figure"].item()
     ax, margin = figure.axes[0], 0.05 * np.ptp(y)
-    ax.set(xlabel=text(fit.problem.design.formula.response.expression.text), ylabel="Density", xlim=(y.min() - margin, y.max() + margin))
-    key = [ax.plot([], [], color=colour, label=label)[0] for label, colour in (("observed", "black"), ("simulated from the fit", style.BLUE))]
+    ax.set(
+        xlabel=text(fit.problem.design.formula.response.expression.text),
+        ylabel="Density",
+        xlim=(y.min() - margin, y.max() + margin),
+    )
+    key = [
+        ax.plot([], [], color=colour, label=label)[0]
+        for label, colour in (("observed", "black"), ("simulated from the fit", style.BLUE))
+    ]
     ax.legend(handles=key, frameon=False)
     ax.spines[["top", "right"]].set_visible(False)
     return figure  # type: ignore[no-any-return]

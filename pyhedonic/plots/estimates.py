@@ -21,13 +21,17 @@ def _dodged(ax: Axes, rows: list[str], tables: dict[str, pd.DataFrame]) -> None:
     for k, (name, table) in enumerate(tables.items()):
         present = table[table.index.isin(rows)]
         shift = (k - (len(tables) - 1) / 2) * 0.7 / len(tables)
-        style.intervals(ax, np.array([rows.index(row) for row in present.index]) + shift, present, k, text(name))
+        style.intervals(
+            ax, np.array([rows.index(row) for row in present.index]) + shift, present, k, text(name)
+        )
     style.name_rows(ax, rows)
 
 
 def _key(figure: Figure, ax: Axes, count: int) -> None:
     if count > 1:
-        figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=min(count, 5), frameon=False)
+        figure.legend(
+            *ax.get_legend_handles_labels(), loc="outside upper center", ncols=min(count, 5), frameon=False
+        )
 
 
 def coefficients(fits: Fits | Fit, parameters: list[str] | None = None, prob: float = 0.9) -> Figure:
@@ -35,7 +39,9 @@ def coefficients(fits: Fits | Fit, parameters: list[str] | None = None, prob: fl
 
     `parameters` are rows of `fit.summary()`; by default the first 32 after the intercept.
     """
-    tables = {name: fit.summary(prob=prob).rename(columns={"mean": "median"}) for name, fit in by_name(fits).items()}
+    tables = {
+        name: fit.summary(prob=prob).rename(columns={"mean": "median"}) for name, fit in by_name(fits).items()
+    }
     known = list(dict.fromkeys(row for table in tables.values() for row in table.index))
     for name in parameters or ():
         require_choice("parameters", name, known)
@@ -63,7 +69,10 @@ def impacts(fits: Fits | Fit, prob: float = 0.9) -> Figure:
     tables = {name: summarize(found, prob).swaplevel() for name, found in draws.items()}
     figure, axes = style.panels(len(terms), 3, (3.4, 2.4))
     for ax, term in zip(axes, terms, strict=True):
-        own = {name: table[table.index.get_level_values(0) == term].droplevel(0) for name, table in tables.items()}
+        own = {
+            name: table[table.index.get_level_values(0) == term].droplevel(0)
+            for name, table in tables.items()
+        }
         _dodged(ax, ["direct", "indirect", "total"], own)
         style.zero_line(ax)
         ax.set_title(f"+1 {text(term)}", fontsize="medium")
@@ -78,10 +87,17 @@ def comparison(table: pd.DataFrame) -> Figure:
     criteria = {"LOO elpd below the best\n(bars: 2 standard errors)": ("elpd_diff", "elpd_diff_se")}
     for kind in KINDS:
         if table[f"dic_{kind}_diff"].notna().any():
-            criteria[f"{kind.capitalize()} DIC above the best\n(bars: 2 Monte Carlo errors)"] = (f"dic_{kind}_diff", f"dic_{kind}_diff_mcse")
+            criteria[f"{kind.capitalize()} DIC above the best\n(bars: 2 Monte Carlo errors)"] = (
+                f"dic_{kind}_diff",
+                f"dic_{kind}_diff_mcse",
+            )
     figure, axes = style.panels(len(criteria), 4, (2.8, 0.9 + 0.35 * len(table)))
     for ax, (label, (value, error)) in zip(axes, criteria.items(), strict=True):
-        ends = {"median": table[value], "lower": table[value] - 2 * table[error], "upper": table[value] + 2 * table[error]}
+        ends = {
+            "median": table[value],
+            "lower": table[value] - 2 * table[error],
+            "upper": table[value] + 2 * table[error],
+        }
         style.intervals(ax, range(len(table)), pd.DataFrame(ends))
         style.name_rows(ax, table.index if ax is axes[0] else [""] * len(table))
         style.zero_line(ax)
@@ -102,15 +118,32 @@ def smooths(fit: Fit, prob: float = 0.9) -> Figure:
         draws = fit.smooth(smooth.name)
         x, ends = draws[smooth.arguments[0]].to_numpy(), interval(draws_last(draws), prob)
         if smooth.pooled:
-            ax.errorbar(range(len(x)), ends["median"], [ends["median"] - ends["lower"], ends["upper"] - ends["median"]], fmt="o", color=style.BLUE, markersize=4)
+            ax.errorbar(
+                range(len(x)),
+                ends["median"],
+                [ends["median"] - ends["lower"], ends["upper"] - ends["median"]],
+                fmt="o",
+                color=style.BLUE,
+                markersize=4,
+            )
             step = len(x) // 7 + 1
             ax.set_xticks(range(0, len(x), step), [text(level) for level in x[::step]])
         else:
             style.band(ax, x, ends)
             rug = np.quantile(seen, np.linspace(0, 1, 201))
-            ax.plot(rug, 0 * rug + 0.015, "|", color="black", alpha=0.3, markersize=6, transform=ax.get_xaxis_transform())
+            ax.plot(
+                rug,
+                0 * rug + 0.015,
+                "|",
+                color="black",
+                alpha=0.3,
+                markersize=6,
+                transform=ax.get_xaxis_transform(),
+            )
             ax.locator_params("x", nbins=5)
         ax.axhline(0, color=style.GREY, linewidth=0.8, zorder=0)
         ax.set(xlabel=text(smooth.arguments[0]), ylabel=f"Contribution to {y}", title=text(smooth.name))
-    figure.supxlabel(f"Posterior medians and {prob:.0%} intervals; surfaces are posterior means", fontsize="medium")
+    figure.supxlabel(
+        f"Posterior medians and {prob:.0%} intervals; surfaces are posterior means", fontsize="medium"
+    )
     return figure

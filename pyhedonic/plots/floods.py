@@ -31,15 +31,23 @@ def flood_curves(fit: Fit, what: str = "discount", prob: float = 0.9) -> Figure:
         ax.set(title=text(name), xlim=(0, 1))
         for axis in (ax.xaxis, ax.yaxis):
             axis.set_major_formatter(PercentFormatter(1))
-    figure.supxlabel(f"Flooded share. Median and {prob:.0%} interval; grey is beyond the data", fontsize="medium")
-    figure.supylabel("Discount from this band alone" if what == "discount" else "Share of the band's full impact", fontsize="medium")
+    figure.supxlabel(
+        f"Flooded share. Median and {prob:.0%} interval; grey is beyond the data", fontsize="medium"
+    )
+    figure.supylabel(
+        "Discount from this band alone" if what == "discount" else "Share of the band's full impact",
+        fontsize="medium",
+    )
     return figure
 
 
 def discounts(fit: Fit, ax: Axes | None = None) -> Axes:
     """The spread of the fitted sales' discounts, each at its posterior median."""
     sales = fit.problem.design.sales
-    found, ax = flood.property_losses(fit, sales.iloc[style.sample_of(len(sales))])["discount"], style.panel(ax)
+    found, ax = (
+        flood.property_losses(fit, sales.iloc[style.sample_of(len(sales))])["discount"],
+        style.panel(ax),
+    )
     ax.hist(found, 50, weights=np.full(len(found), 1 / len(found)), color=style.BLUE)
     ax.set(xlabel="Discount from flooding in all bands", ylabel="Share of sales")
     for axis in (ax.xaxis, ax.yaxis):
@@ -63,7 +71,9 @@ def exposure(table: pd.DataFrame, bands: list[str]) -> Figure:
 def _along_one_dimension(losses: xr.Dataset, what: str, prob: float) -> pd.DataFrame:
     require_choice("what", what, ("loss", "discount", "value"))
     if losses[what].ndim != 3:
-        raise InputError(f"These losses are over {losses[what].dims[2:]}, and the plot needs one such dimension.")
+        raise InputError(
+            f"These losses are over {losses[what].dims[2:]}, and the plot needs one such dimension."
+        )
     return summarize(losses[what], prob)
 
 
@@ -72,7 +82,9 @@ def _label(losses: xr.Dataset, what: str, prob: float) -> str:
     return f"{what.capitalize()}{units}: median and {prob:.0%} interval"
 
 
-def counterfactuals(losses: xr.Dataset, what: str = "loss", prob: float = 0.9, ax: Axes | None = None) -> Axes:
+def counterfactuals(
+    losses: xr.Dataset, what: str = "loss", prob: float = 0.9, ax: Axes | None = None
+) -> Axes:
     """The result of `ph.flood.lot_and_surroundings`, or of `ph.flood.losses` with `by`."""
     table = _along_one_dimension(losses, what, prob)
     ax = style.panel(ax, (6.5, min(1.3 + 0.32 * len(table), 14)))
@@ -92,7 +104,11 @@ def yearly_losses(losses: xr.Dataset, what: str = "loss", prob: float = 0.9, ax:
     ax.axhline(0, color=style.GREY, linewidth=0.8, zorder=0)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.yaxis.set_major_formatter(PercentFormatter(1) if what == "discount" else style.number)
-    ax.set(xlabel=text(table.index.name), ylabel=_label(losses, what, prob).replace(": ", "\n"), title="From one year's rise in the water")
+    ax.set(
+        xlabel=text(table.index.name),
+        ylabel=_label(losses, what, prob).replace(": ", "\n"),
+        title="From one year's rise in the water",
+    )
     return ax
 
 
@@ -101,7 +117,14 @@ def balance(matches: flood.Matches, ax: Axes | None = None) -> Axes:
     table = matches.balance
     ax = style.panel(ax, (6.5, 1.6 + 0.35 * len(table)))
     ax.axvspan(-0.1, 0.1, color="#DDDDDD", linewidth=0)
-    ax.plot(table["difference_before"], range(len(table)), "s", color=style.ORANGE, fillstyle="none", label="before")
+    ax.plot(
+        table["difference_before"],
+        range(len(table)),
+        "s",
+        color=style.ORANGE,
+        fillstyle="none",
+        label="before",
+    )
     ax.plot(table["difference_after"], range(len(table)), "o", color=style.BLUE, label="after")
     style.name_rows(ax, table.index)
     style.zero_line(ax)

@@ -41,14 +41,28 @@ def _finish(ax: Axes, shapes: gpd.GeoSeries, unsold: Any, handles: list[Patch]) 
         shapes[np.asarray(unsold)].plot(ax=ax, **_HATCH)
         handles = [*handles, Patch(label="no sale", **_HATCH)]
     if handles:
-        ax.legend(handles=handles, loc="upper right", bbox_to_anchor=(1, 0.02), ncols=4, frameon=False, fontsize="small")
+        ax.legend(
+            handles=handles,
+            loc="upper right",
+            bbox_to_anchor=(1, 0.02),
+            ncols=4,
+            frameon=False,
+            fontsize="small",
+        )
     if shapes.crs:
         west, south, east, north = shapes.total_bounds
         rough = max(east - west, 1) / 5
         length = max(step for step in np.array([1, 2, 5]) * 10 ** np.floor(np.log10(rough)) if step <= rough)
         below = south - 0.04 * (north - south)
         ax.plot([west, west + length], [below, below], color="black", linewidth=2, solid_capstyle="butt")
-        ax.annotate(f"{length / 1000:g} km", (west + length, below), (4, 0), textcoords="offset points", va="center", fontsize="small")
+        ax.annotate(
+            f"{length / 1000:g} km",
+            (west + length, below),
+            (4, 0),
+            textcoords="offset points",
+            va="center",
+            fontsize="small",
+        )
     ax.set_aspect("equal")
     return ax
 
@@ -70,11 +84,18 @@ def value_map(
     """
     require_choice("scale", scale, ("linear", "log", "diverging"))
     columns.require_columns(table, [column], "rows to map")
-    shapes, values = geo.in_metres(geo.require_geometry(table, "rows to map")), table[column].to_numpy(dtype=float)
+    shapes, values = (
+        geo.in_metres(geo.require_geometry(table, "rows to map")),
+        table[column].to_numpy(dtype=float),
+    )
     low, high = np.nanquantile(values, [0.01, 0.99])
     logged = scale == "log" and high > low > 0
     reach = max(-low, high)
-    norm = colors.LogNorm(low, high) if logged else colors.Normalize(*((-reach, reach) if scale == "diverging" else (low, high)))
+    norm = (
+        colors.LogNorm(low, high)
+        if logged
+        else colors.Normalize(*((-reach, reach) if scale == "diverging" else (low, high)))
+    )
     mapping = ScalarMappable(norm, "RdBu_r" if scale == "diverging" else "viridis")
     ax = _frame(ax, shapes)
     bar = ax.figure.colorbar(mapping, ax=ax, shrink=0.7, extend="both", label=text(label or column))
@@ -85,7 +106,9 @@ def value_map(
 
 def _mappable(table: pd.DataFrame) -> gpd.GeoDataFrame:
     if not isinstance(table, gpd.GeoDataFrame):
-        raise InputError("This fit's areas have no geometry to map. Pass `areas` as a GeoDataFrame when fitting.")
+        raise InputError(
+            "This fit's areas have no geometry to map. Pass `areas` as a GeoDataFrame when fitting."
+        )
     return table
 
 
@@ -95,19 +118,29 @@ def area_map(fit: Fit, what: str = "level", ax: Axes | None = None) -> Axes:
     The level is an area's effect on the same house, against the average area.
     """
     table, response = _mappable(fit.area_table()), fit.problem.design.formula.response
-    require_choice("what", what, [name for name in table.select_dtypes("number") if name not in fit.problem.design.areas.levels])
+    require_choice(
+        "what",
+        what,
+        [name for name in table.select_dtypes("number") if name not in fit.problem.design.areas.levels],
+    )
     y, values, scale = response.expression.text, table[what], "diverging"
-    label = {"filter": f"Eigenvector filter ({y})", "u": f"Unexplained area effect u ({y})"}.get(what, f"{what} ({y})")
+    label = {"filter": f"Eigenvector filter ({y})", "u": f"Unexplained area effect u ({y})"}.get(
+        what, f"{what} ({y})"
+    )
     if what == "level":
         values -= values.mean()
         label = f"Area effect against the average area ({y})"
     elif what == "level_sd":
         label, scale = f"Posterior sd of the area effect ({y})", "linear"
     elif what.endswith("_price") or what == "sales":
-        label, scale = ("Sales", "linear") if what == "sales" else (f"{what[:-6].capitalize()} {response.name}", "log")
+        label, scale = (
+            ("Sales", "linear") if what == "sales" else (f"{what[:-6].capitalize()} {response.name}", "log")
+        )
     elif what.startswith(("level", "alpha")):
         scale = "linear"
-    return value_map(table.assign(shown=values), "shown", label=label, scale=scale, unsold=table["sales"] == 0, ax=ax)
+    return value_map(
+        table.assign(shown=values), "shown", label=label, scale=scale, unsold=table["sales"] == 0, ax=ax
+    )
 
 
 def cluster_map(fit: Fit, ax: Axes | None = None, **options: Any) -> Axes:
@@ -117,7 +150,11 @@ def cluster_map(fit: Fit, ax: Axes | None = None, **options: Any) -> Axes:
     ax = _frame(ax, shapes)
     _draw(ax, shapes, table["cluster"].map(_CLUSTERS).fillna("#FFFFFF").to_numpy())
     ax.set_title(f"Clusters of mean {text(fit.problem.design.formula.response.name)} (local Moran's I)")
-    key = [Patch(color=colour, label=name) for name, colour in _CLUSTERS.items() if (table["cluster"] == name).any()]
+    key = [
+        Patch(color=colour, label=name)
+        for name, colour in _CLUSTERS.items()
+        if (table["cluster"] == name).any()
+    ]
     return _finish(ax, shapes, table["sales"] == 0, key)
 
 
@@ -158,7 +195,9 @@ def smooth_map(fit: Fit, term: str | None = None, ax: Axes | None = None, **othe
     require_choice("term", smooth.name, surfaces)
     for name in others:
         require_choice("A fixed column", name, smooth.arguments[2:])
-    fixed = {name: others.get(name, np.median(seen[:, k])) for k, name in enumerate(smooth.arguments) if k > 1}
+    fixed = {
+        name: others.get(name, np.median(seen[:, k])) for k, name in enumerate(smooth.arguments) if k > 1
+    }
     low, high = seen[:, :2].min(axis=0), seen[:, :2].max(axis=0)
     x, y = np.meshgrid(*np.linspace(low, high, 120).T)
     grid = np.column_stack([x.ravel(), y.ravel(), *(np.full(x.size, value) for value in fixed.values())])
@@ -167,7 +206,9 @@ def smooth_map(fit: Fit, term: str | None = None, ax: Axes | None = None, **othe
     mean, ax = np.ma.masked_array(mean, far).reshape(x.shape), style.panel(ax, (6.5, 5))
     image = ax.pcolormesh(x, y, mean, cmap="RdBu_r", norm=colors.CenteredNorm(), rasterized=True)
     ax.contour(x, y, mean, colors="black", linewidths=0.3, negative_linestyles="solid")
-    ax.figure.colorbar(image, ax=ax, shrink=0.8, label=f"Contribution to {text(design.formula.response.expression.text)}")
+    ax.figure.colorbar(
+        image, ax=ax, shrink=0.8, label=f"Contribution to {text(design.formula.response.expression.text)}"
+    )
     title = ", ".join([smooth.name, *(f"{name} = {value:g}" for name, value in fixed.items())])
     ax.set(xlabel=text(smooth.arguments[0]), ylabel=text(smooth.arguments[1]), title=text(title))
     ax.locator_params(nbins=4)
@@ -183,4 +224,6 @@ def match_map(matches: Matches, ax: Axes | None = None) -> Axes:
     shapes = geo.in_metres(geo.require_geometry(matches.sales, "matched sales")).centroid
     ax = _frame(ax, shapes)
     _draw(ax, shapes, np.where(matches.flooded, style.BLUE, "#E69F00"))
-    return _finish(ax, shapes, None, [Patch(color=style.BLUE, label="flooded"), Patch(color="#E69F00", label="dry")])
+    return _finish(
+        ax, shapes, None, [Patch(color=style.BLUE, label="flooded"), Patch(color="#E69F00", label="dry")]
+    )

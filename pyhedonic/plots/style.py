@@ -51,7 +51,11 @@ def amounts(axis: Axis, log_range: tuple[float, float] | None = None) -> None:
     """Ticks as people write prices. `log_range` is the extent of a log axis."""
     if log_range:
         span = log_range[1] / log_range[0]
-        axis.set_major_locator(LogLocator(subs=(1,) if span > 3000 else (1, 3) if span > 30 else (1, 2, 3, 5) if span > 3 else "all"))
+        axis.set_major_locator(
+            LogLocator(
+                subs=(1,) if span > 3000 else (1, 3) if span > 30 else (1, 2, 3, 5) if span > 3 else "all"
+            )
+        )
         axis.set_minor_formatter(NullFormatter())
     axis.set_major_formatter(FuncFormatter(number))
 
@@ -79,9 +83,18 @@ def band(ax: Axes, x: Array, ends: dict[str, Array]) -> None:
 
 def sample_of(count: int, most: int = MOST_POINTS) -> Array:
     """The positions of all rows or, past `most`, of a fixed random sample."""
-    return np.arange(count) if count <= most else np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+    return (
+        np.arange(count)
+        if count <= most
+        else np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+    )
 
 
 def dots(count: int) -> dict[str, Any]:
     """Scatter settings under which this many points neither vanish nor blot."""
-    return {"s": float(np.clip(6000 / count, 2, 18)), "alpha": float(np.clip(2500 / count, 0.15, 0.8)), "linewidths": 0, "rasterized": True}
+    return {
+        "s": float(np.clip(6000 / count, 2, 18)),
+        "alpha": float(np.clip(2500 / count, 0.15, 0.8)),
+        "linewidths": 0,
+        "rasterized": True,
+    }

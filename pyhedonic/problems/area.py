@@ -22,7 +22,11 @@ from pyhedonic.problems import prefit
 from pyhedonic.problems.base import Axis, Draws, Inputs, Problem, normal_log_density, require_independent
 
 # coefficient: (its dimension, and Stan's names for its length and its columns)
-_BLOCKS = {"gamma": ("area_term", "M", "Z"), "theta": ("lag_term", "L", "WZ"), "delta": ("eigenvector", "V", "E")}
+_BLOCKS = {
+    "gamma": ("area_term", "M", "Z"),
+    "theta": ("lag_term", "L", "WZ"),
+    "delta": ("eigenvector", "V", "E"),
+}
 
 
 @dataclass(frozen=True)
@@ -124,7 +128,9 @@ class AreaProblem(Problem):
         return super().sampled[0] + terms + areas * spatial, spatial
 
     def axes(self) -> dict[str, Axis]:
-        return super().axes() | {name: (_BLOCKS[name][0], list(b.columns)) for name, b in self.columns.items()}
+        return super().axes() | {
+            name: (_BLOCKS[name][0], list(b.columns)) for name, b in self.columns.items()
+        }
 
     @property
     def state(self) -> dict[str, Any]:
@@ -200,7 +206,9 @@ class AreaProblem(Problem):
     def conditional_deviance(self, draws: Draws) -> Array:
         moments = self.moments
         within = moments.within @ np.r_[-draws["coef"], np.ones((1, len(draws["sigma"])))]
-        squares = np.sum(within**2, axis=0) + self.by_draws(draws, lambda d: moments.n @ self._mean_residuals(d) ** 2)
+        squares = np.sum(within**2, axis=0) + self.by_draws(
+            draws, lambda d: moments.n @ self._mean_residuals(d) ** 2
+        )
         return moments.count * np.log(2 * np.pi * draws["sigma"] ** 2) + squares / draws["sigma"] ** 2
 
     def _effects_deviance(self, draws: Draws) -> Array:
@@ -222,7 +230,9 @@ class AreaProblem(Problem):
         spans = chebyshev.Span(np.arcsinh(ratio / knee)), chebyshev.Span(spatial.logit(draws["rho"]))
 
         def deviance(a: float, b: float) -> Array:
-            reduction = self.collapsed.at(knee * np.sinh(spans[0].point(a)), spatial.rho_at(spans[1].point(b)))
+            reduction = self.collapsed.at(
+                knee * np.sinh(spans[0].point(a)), spatial.rho_at(spans[1].point(b))
+            )
             return reduction.deviance(coef, draws["sigma"])
 
         with serial_blas():
@@ -232,7 +242,11 @@ class AreaProblem(Problem):
     def deviances(self, draws: Draws) -> dict[str, Array]:
         conditional = self.conditional_deviance(draws)
         effects = self.by_draws(draws, self._effects_deviance) if self.effects.random else 0
-        return {"conditional": conditional, "complete": conditional + effects, "marginal": self.marginal_deviance(draws)}
+        return {
+            "conditional": conditional,
+            "complete": conditional + effects,
+            "marginal": self.marginal_deviance(draws),
+        }
 
     def effects_elsewhere(self, draws: Draws, units: Array, terms: Array) -> tuple[Array, Array]:
         variance = draws["tau"] ** 2 if self.effects.random else np.zeros_like(draws["sigma"])
@@ -240,7 +254,11 @@ class AreaProblem(Problem):
 
     def effect_parts(self, draws: Draws) -> dict[str, Array]:
         v, inside = self.split(draws)
-        parts = {"filter": self.columns["delta"].to_numpy(float) @ draws["delta"]} if "delta" in self.columns else {}
+        parts = (
+            {"filter": self.columns["delta"].to_numpy(float) @ draws["delta"]}
+            if "delta" in self.columns
+            else {}
+        )
         if spatial := self.effects.spatial:
             return {"u": spatial.halves(v, inside, draws["rho"])[0]}
         return parts | ({"u": v} if self.effects.random else {})

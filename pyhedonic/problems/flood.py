@@ -23,12 +23,19 @@ class FloodProblem(Problem):
     sampler_settings: ClassVar[dict[str, Any]] = {"iter_warmup": 75, "adapt_delta": 0.9, "inits": 1.0}
 
     def __init__(
-        self, design: Design, priors: Priors | None, bands: list[str], floor_area: str | None, only_discounts: bool
+        self,
+        design: Design,
+        priors: Priors | None,
+        bands: list[str],
+        floor_area: str | None,
+        only_discounts: bool,
     ) -> None:
         self.bands, self.floor_area, self.only_discounts = bands, floor_area, only_discounts
         self.units = [design.areas.units(depth) for depth in range(len(design.areas.levels))]
         enclosing = [np.zeros(len(design.areas), dtype=int), *(unit for unit, _ in self.units)]
-        self.tree = Tree([outer[run_starts(inner)] for outer, inner in zip(enclosing, enclosing[1:], strict=False)])
+        self.tree = Tree(
+            [outer[run_starts(inner)] for outer, inner in zip(enclosing, enclosing[1:], strict=False)]
+        )
         super().__init__(design, priors)
         for band, values in zip(bands, self.exposure.T, strict=True):
             if np.ptp(values) == 0:
@@ -58,7 +65,9 @@ class FloodProblem(Problem):
 
     def inputs(self) -> Inputs:
         parents, starts = self.tree.parents, self.tree.starts
-        parent = np.concatenate([0 * parents[0], *(p + start + 1 for p, start in zip(parents[1:], starts, strict=False))])
+        parent = np.concatenate(
+            [0 * parents[0], *(p + start + 1 for p, start in zip(parents[1:], starts, strict=False))]
+        )
         first_child = [start + run_starts(p) for p, start in zip(parents[1:], starts[1:], strict=False)]
         fast = (*flood_rows.NAMES, *flood_prefit.NAMES)
         return (
@@ -78,7 +87,11 @@ class FloodProblem(Problem):
 
     def axes(self) -> dict[str, Axis]:
         levels = self.design.areas.levels
-        outer = [f"{level}={name}" for level, (_, names) in zip(levels[:-1], self.units, strict=False) for name in names]
+        outer = [
+            f"{level}={name}"
+            for level, (_, names) in zip(levels[:-1], self.units, strict=False)
+            for name in names
+        ]
         by_band: dict[str, Axis] = dict.fromkeys(("gamma", "shape_a", "shape_b"), ("band", self.bands))
         return super().axes() | by_band | {"tau": ("level", levels), "alpha_outer": ("outer_area", outer)}
 
@@ -104,7 +117,9 @@ class FloodProblem(Problem):
 
     def _with_sums(self, draws: Draws) -> Draws:
         """The draws, and by area the sums of squared residuals, discounted residuals and squared discounts."""
-        sums = self.area_totals(draws, lambda residual, discount: [residual**2, discount * residual, np.square(discount)])
+        sums = self.area_totals(
+            draws, lambda residual, discount: [residual**2, discount * residual, np.square(discount)]
+        )
         return {**draws, **dict(zip(("squares", "h", "P"), sums, strict=True))}
 
     def _increments(self, draws: Draws) -> list[Array]:

@@ -52,7 +52,9 @@ class RobustProblem(AreaProblem):
                 sigma, nu = np.exp(x[0]), 1 + np.exp(x[1])
                 return float(-_t_log_density(residual, sigma, nu).sum() - prior.log_density(nu) - x[1])
 
-            x, covariance = whitening.find_mode(energy, x, np.minimum(0.5, np.array([1, 6]) / np.sqrt(len(residual))), np.full(2, 4))
+            x, covariance = whitening.find_mode(
+                energy, x, np.minimum(0.5, np.array([1, 6]) / np.sqrt(len(residual))), np.full(2, 4)
+            )
             sigma, nu = np.exp(x[0]), 1 + np.exp(x[1])
             working = fitted + residual * (nu + 3) / (nu + (residual / sigma) ** 2)
             prefit = Prefit(self, self.collapse(self.moments_of(working)), near=prefit)
@@ -79,7 +81,9 @@ class RobustProblem(AreaProblem):
     def marginal_deviance(self, draws: Draws) -> Array:
         return np.full(len(draws["sigma"]), np.nan)
 
-    def _integrals(self, draws: Draws) -> Iterator[tuple[int, list[Array], Callable[[], tuple[Array, Array, Array]]]]:
+    def _integrals(
+        self, draws: Draws
+    ) -> Iterator[tuple[int, list[Array], Callable[[], tuple[Array, Array, Array]]]]:
         """For each area with a sale: its sales in blocks, and a job that integrates over its effect.
 
         The job gives quadrature nodes as shifts from each draw, their log prior weights, and the log
@@ -130,6 +134,8 @@ class RobustProblem(AreaProblem):
                 inverse += np.exp(term, out=term)
             return rows, -np.log(inverse)
 
-        for parts, (shifts, weights, log_lik) in in_threads(lambda item: (item[1], item[2]()), self._integrals(draws)):
+        for parts, (shifts, weights, log_lik) in in_threads(
+            lambda item: (item[1], item[2]()), self._integrals(draws)
+        ):
             posterior = special.log_softmax(weights + log_lik, axis=0)
             yield from (partial(job, rows, shifts, posterior) for rows in parts)

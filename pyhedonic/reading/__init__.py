@@ -28,13 +28,17 @@ _PACKED: dict[str, Callable[..., io.IOBase]] = {".gz": gzip.open, ".xz": lzma.op
 
 def _one_of(options: Sequence[str], layer: str | None, likely: Sequence[str], what: str, path: Path) -> str:
     """The only layer, sheet or member; else the one asked for; else the one named like an id column."""
-    folded = {_folded(Path(option).stem): option for option in options} | {_folded(option): option for option in options}
+    folded = {_folded(Path(option).stem): option for option in options} | {
+        _folded(option): option for option in options
+    }
     if layer is not None and _folded(layer) not in folded:
         raise InputError(f"{path} has no {what} {layer!r}. {suggest(layer, options)}")
     for wanted in [layer] if layer is not None else options if len(options) == 1 else likely[-1:]:
         if _folded(wanted) in folded:
             return folded[_folded(wanted)]
-    raise InputError(f"{path} has the {what}s {some(options, most=12) or 'none'}. Choose one with layer= (or FILE::NAME).")
+    raise InputError(
+        f"{path} has the {what}s {some(options, most=12) or 'none'}. Choose one with layer= (or FILE::NAME)."
+    )
 
 
 def _folded(name: object) -> str:
@@ -56,12 +60,22 @@ def _read_map(source: str, layer: str | None, likely: Sequence[str], path: Path)
 def _read_parquet(path: Path) -> pd.DataFrame:
     from pyarrow import parquet
 
-    return gpd.read_parquet(path) if b"geo" in (parquet.read_schema(path).metadata or {}) else pd.read_parquet(path)
+    return (
+        gpd.read_parquet(path)
+        if b"geo" in (parquet.read_schema(path).metadata or {})
+        else pd.read_parquet(path)
+    )
 
 
-def _read_sheet(content: bytes, layer: str | None, likely: Sequence[str], path: Path, names: list[str] | None) -> pd.DataFrame:
-    sheets = pd.read_excel(io.BytesIO(content), None, header=None, dtype=object, na_filter=False, engine="calamine")
-    sheet = sheets[_one_of([name for name, found in sheets.items() if not found.empty], layer, likely, "sheet", path)]
+def _read_sheet(
+    content: bytes, layer: str | None, likely: Sequence[str], path: Path, names: list[str] | None
+) -> pd.DataFrame:
+    sheets = pd.read_excel(
+        io.BytesIO(content), None, header=None, dtype=object, na_filter=False, engine="calamine"
+    )
+    sheet = sheets[
+        _one_of([name for name, found in sheets.items() if not found.empty], layer, likely, "sheet", path)
+    ]
     text = sheet.map(lambda cell: cell if isinstance(cell, str) else as_text(cell))
     at = -1 if names else layout.header_row(text.head(60).to_numpy().tolist(), str(path))
     return layout.under_header(text, at, names or text.iloc[at].tolist(), str(path))
@@ -75,10 +89,14 @@ def _renamed(table: pd.DataFrame, wanted: Sequence[str], path: Path) -> pd.DataF
             k for k, label in enumerate(labels) if _folded(label) == _folded(name) and label not in wanted
         ]
         if len(alike) > 1:
-            raise InputError(f"{path} has several columns that could be {name!r}. Rename or remove the others.")
+            raise InputError(
+                f"{path} has several columns that could be {name!r}. Rename or remove the others."
+            )
         labels = [name if k in alike else label for k, label in enumerate(labels)]
     counts = pd.Series(labels, dtype=object).groupby(labels).cumcount()
-    return table.set_axis([f"{label}_{k + 1}" if k else label for label, k in zip(labels, counts, strict=True)], axis=1)
+    return table.set_axis(
+        [f"{label}_{k + 1}" if k else label for label, k in zip(labels, counts, strict=True)], axis=1
+    )
 
 
 def _with_geometry(table: pd.DataFrame) -> pd.DataFrame:
@@ -89,7 +107,9 @@ def _with_geometry(table: pd.DataFrame) -> pd.DataFrame:
             is_json = table[name].dropna().iloc[0].startswith("{")
             shapes = (shapely.from_geojson if is_json else shapely.from_wkt)(text, on_invalid="ignore")
             if not shapely.is_missing(shapes).all():
-                return gpd.GeoDataFrame(table.drop(columns=name), geometry=shapes, crs=4326 if is_json else None)
+                return gpd.GeoDataFrame(
+                    table.drop(columns=name), geometry=shapes, crs=4326 if is_json else None
+                )
     return table
 
 
@@ -124,7 +144,9 @@ def read(
     file, text, header = Path(path).expanduser(), checks.names(ids), checks.names(names) or None
     require_choice("decimal", decimal, (".", ",", None))
     if not file.is_file():
-        raise InputError(f"The file {path} does not exist." if not file.is_dir() else f"{path} is a folder. Name a file.")
+        raise InputError(
+            f"The file {path} does not exist." if not file.is_dir() else f"{path} is a folder. Name a file."
+        )
     kind, separator = file.suffix.casefold(), ","
     try:
         if kind == ".zip":
@@ -134,7 +156,10 @@ def read(
                 members = members or [m for m in listed if Path(m).suffix.casefold() in _SHEETS | _TEXTS]
                 member = _one_of(members, layer if len(members) > 1 else None, text, "file", file)
                 kind, layer = Path(member).suffix.casefold(), None if len(members) > 1 else layer
-                source, content = f"/vsizip/{file}/{member}", b"" if kind in _MAPS else _bounded(archive.open(member))  # type: ignore[arg-type]
+                source, content = (
+                    f"/vsizip/{file}/{member}",
+                    b"" if kind in _MAPS else _bounded(archive.open(member)),
+                )  # type: ignore[arg-type]
         elif kind in _MAPS or kind in (".parquet", ".pq"):
             source = str(file)
         else:
@@ -150,7 +175,9 @@ def read(
     except InputError:
         raise
     except Exception as error:  # each library has its own errors for a file that is not what its name says
-        raise InputError(f"Cannot read {path}: {error}. Check that it is whole, and that its ending is right.") from error
+        raise InputError(
+            f"Cannot read {path}: {error}. Check that it is whole, and that its ending is right."
+        ) from error
     if table.empty:
         raise InputError(f"{path} has a header and no rows.")
     table = _renamed(table, [*text, *columns], file)

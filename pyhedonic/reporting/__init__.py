@@ -41,7 +41,9 @@ def _table(table: pd.DataFrame, folded_under: str = "") -> Item:
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
     with pd.option_context("display.max_colwidth", None):
-        return Item("table", folded_under, table.to_html(escape=True, border=0, na_rep="", float_format=number))
+        return Item(
+            "table", folded_under, table.to_html(escape=True, border=0, na_rep="", float_format=number)
+        )
 
 
 def _picture(drawn: Any, description: str) -> Item:
@@ -50,7 +52,12 @@ def _picture(drawn: Any, description: str) -> Item:
         figure.savefig(image, format="png", dpi=_DOTS_PER_INCH)
     finally:
         plt.close(figure)
-    return Item("picture", description, base64.b64encode(image.getvalue()).decode(), round(figure.get_figwidth() * _PIXELS_PER_INCH))
+    return Item(
+        "picture",
+        description,
+        base64.b64encode(image.getvalue()).decode(),
+        round(figure.get_figwidth() * _PIXELS_PER_INCH),
+    )
 
 
 def _verdict(name: str, fit: Fit) -> Item:
@@ -60,11 +67,17 @@ def _verdict(name: str, fit: Fit) -> Item:
 def _floods(fit: Fit) -> Iterator[Item]:
     yield Item("heading", "Flood discounts")
     if isinstance(fit.problem, FloodProblem) and fit.problem.only_discounts:
-        yield Item("note", "This model's prior admits only discounts: it measures one, and cannot show that there is one.")
+        yield Item(
+            "note",
+            "This model's prior admits only discounts: it measures one, and cannot show that there is one.",
+        )
     yield _picture(plots.flood_curves(fit), "The discount from each band, by flooded share")
     yield _picture(plots.discounts(fit), "The spread of discounts over the sales")
     parts = flood.lot_and_surroundings(fit)
-    yield Item("note", f"Totals over the fitted sales, in {parts.attrs['units']}; the first band is taken as the lot.")
+    yield Item(
+        "note",
+        f"Totals over the fitted sales, in {parts.attrs['units']}; the first band is taken as the lot.",
+    )
     yield _table(summarize(parts[["loss", "discount"]]))
 
 
@@ -73,9 +86,13 @@ def _accuracy(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
     rows = design.sales.iloc[sample_of(len(design.y))] if holdout is None else holdout
     actual, predicted = design.formula.response.quantity(rows), fit.predict(rows)
     yield Item("heading", "Accuracy")
-    yield Item("note", "On fitted sales, which flatters the model." if holdout is None else "On the held-out sales.")
+    yield Item(
+        "note", "On fitted sales, which flatters the model." if holdout is None else "On the held-out sales."
+    )
     if min(actual.min(), predicted["median"].min()) > 0:
-        yield _table(accuracy.scores(actual, predicted).join(accuracy.ratio_study(actual, predicted).drop(columns="n")))
+        yield _table(
+            accuracy.scores(actual, predicted).join(accuracy.ratio_study(actual, predicted).drop(columns="n"))
+        )
         yield Item("note", "Errors, and the coverage of 90% intervals, are in percent.")
     else:
         yield Item("note", "Some prices or predictions are not positive, so percent errors have no meaning.")
@@ -95,7 +112,9 @@ def _one_fit(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
     yield Item("note", "Posterior means and sds, with 90% intervals from lower to upper.")
     yield _table(fit.summary().rename_axis(None))
     if not stock:
-        yield Item("note", "The Stan program is not a stock one, so what rests on the stock equations is left out.")
+        yield Item(
+            "note", "The Stan program is not a stock one, so what rests on the stock equations is left out."
+        )
         return
     if design.X.smooths:
         yield _picture(plots.smooths(fit), "The smooth terms")
@@ -104,12 +123,17 @@ def _one_fit(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
     elif design.area_terms.names:
         impacts = fit.impacts(percent=design.formula.response.is_log)
         yield Item("heading", "Impacts")
-        yield Item("note", f"Of one more unit of each area term, in {impacts.attrs['units']}: medians and 90% intervals.")
+        yield Item(
+            "note",
+            f"Of one more unit of each area term, in {impacts.attrs['units']}: medians and 90% intervals.",
+        )
         yield _table(summarize(impacts))
     if design.areas.geometry is not None and design.areas.geometry.notna().all():
         yield Item("heading", "Maps")
         shown = {"mean_price": "Mean price", "level": "Area effects", "level_sd": "Their uncertainty"}
-        for what, description in (shown | ({"filter": "The filter"} if "delta" in fit.posterior else {})).items():
+        for what, description in (
+            shown | ({"filter": "The filter"} if "delta" in fit.posterior else {})
+        ).items():
             yield _picture(plots.area_map(fit, what), description)
     if design.formula.response.is_invertible:
         yield from _accuracy(fit, holdout)
@@ -119,18 +143,28 @@ def _comparison(fits: dict[str, Fit]) -> Iterator[Item]:
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # the table has the count
         table = compare(fits)
     yield from (_verdict(f"{name}. ", fit) for name, fit in fits.items())
-    yield Item("note", "Higher elpd and lower DIC are better. A difference within two of its errors is no evidence.")
+    yield Item(
+        "note", "Higher elpd and lower DIC are better. A difference within two of its errors is no evidence."
+    )
     yield _table(table.T.rename_axis(columns=None))
     if table["high_k"].any():
         yield Item("note", "high_k counts the sales for which LOO is unreliable.")
     yield _picture(plots.comparison(table), "Each model's distance from the best")
     yield _picture(plots.coefficients(fits), "Estimates across the models")
-    with_impacts = {n: f for n, f in fits.items() if f.has_stock_equations and f.problem.design.area_terms.names}
+    with_impacts = {
+        n: f for n, f in fits.items() if f.has_stock_equations and f.problem.design.area_terms.names
+    }
     if with_impacts:
         yield _picture(plots.impacts(with_impacts), "Impacts across the models")
 
 
-def report(fits: Fit | Fits, path: FilePath, *, title: str = "House-price report", holdout: pd.DataFrame | None = None) -> Path:
+def report(
+    fits: Fit | Fits,
+    path: FilePath,
+    *,
+    title: str = "House-price report",
+    holdout: pd.DataFrame | None = None,
+) -> Path:
     """Write a page that works offline: the model, sampler checks, estimates, impacts or discounts, maps and accuracy.
 
     Several fits get a comparison first. Accuracy is measured on `holdout` if that is given.
@@ -143,7 +177,9 @@ def report(fits: Fit | Fits, path: FilePath, *, title: str = "House-price report
         chapters = {"Comparison": list(_comparison(named))} if len(named) > 1 else {}
         chapters |= {f"Model: {name}": list(_one_fit(fit, holdout)) for name, fit in named.items()}
     versions = next(iter(named.values())).record.versions
-    template = jinja2.Template(Path(__file__).with_name("page.html").read_text("utf-8"), autoescape=True, trim_blocks=True)
+    template = jinja2.Template(
+        Path(__file__).with_name("page.html").read_text("utf-8"), autoescape=True, trim_blocks=True
+    )
     footer = f"Fitted with pyhedonic {versions['pyhedonic']} and CmdStan {versions['cmdstan']}."
     with atomic(target) as scratch:
         scratch.write_text(template.render(title=title, chapters=chapters, footer=footer), encoding="utf-8")

@@ -53,7 +53,11 @@ class Diagnostics:
         """Each failed check, with its remedy."""
         if np.isnan(self.ess):
             return ["There are too few draws to check, or the chains never moved. Ask for more draws."]
-        worst, slowest, needed = self.table["r_hat"].idxmax(), self.table["ess"].idxmin(), ESS_PER_CHAIN * self.chains
+        worst, slowest, needed = (
+            self.table["r_hat"].idxmax(),
+            self.table["ess"].idxmin(),
+            ESS_PER_CHAIN * self.chains,
+        )
         checks = {
             f"R-hat is {self.r_hat:.3f} for {worst}, not under {R_HAT_LIMIT}: the chains disagree. "
             "Ask for more draws.": self.r_hat >= R_HAT_LIMIT,

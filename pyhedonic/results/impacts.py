@@ -16,7 +16,12 @@ from pyhedonic.results.labels import with_chains
 
 
 def impacts(
-    problem: Problem, draws: Draws, posterior: xr.Dataset, over: str, percent: bool, terms: Sequence[str] | None
+    problem: Problem,
+    draws: Draws,
+    posterior: xr.Dataset,
+    over: str,
+    percent: bool,
+    terms: Sequence[str] | None,
 ) -> xr.Dataset:
     """S = (I - rho W)^-1 (gamma I + theta W) = gamma I + (rho gamma + theta) (I - rho W)^-1 W."""
     design, response = problem.design, problem.design.formula.response

@@ -86,12 +86,16 @@ def draws_last(variable: xr.DataArray) -> Array:
 
 class _Draws(dict[str, Array]):
     def __missing__(self, name: str) -> Array:
-        raise InputError(f"The stock equations need {name!r}, which this Stan program does not give. Restore it.")
+        raise InputError(
+            f"The stock equations need {name!r}, which this Stan program does not give. Restore it."
+        )
 
 
 def flat_draws(problem: Problem, posterior: xr.Dataset) -> Draws:
     count = posterior.sizes["chain"] * posterior.sizes["draw"]
-    draws = _Draws({name: np.zeros((0, count)) for name, (_, labels) in problem.axes().items() if not len(labels)})
+    draws = _Draws(
+        {name: np.zeros((0, count)) for name, (_, labels) in problem.axes().items() if not len(labels)}
+    )
     draws |= {str(name): draws_last(variable) for name, variable in posterior.items()}
     draws["coef"] = np.concatenate([draws["beta"], draws["smooth_coef"]])
     return draws
@@ -100,7 +104,9 @@ def flat_draws(problem: Problem, posterior: xr.Dataset) -> Draws:
 def with_chains(values: Array, posterior: xr.Dataset, **axes: object) -> xr.DataArray:
     """Label an array whose last axis runs over the draws. `axes` gives the other dimensions' labels."""
     shaped = values.reshape(*values.shape[:-1], posterior.sizes["chain"], posterior.sizes["draw"])
-    coords = {dim: coordinate(labels) for dim, labels in axes.items()} | {d: posterior[d].to_numpy() for d in SAMPLE}
+    coords = {dim: coordinate(labels) for dim, labels in axes.items()} | {
+        d: posterior[d].to_numpy() for d in SAMPLE
+    }
     return xr.DataArray(shaped, dims=list(coords), coords=coords).transpose(*SAMPLE, ...)
 
 

@@ -50,7 +50,10 @@ def quantiles(targets: Targets, draws: Draws, prob: float) -> pd.DataFrame:
         value -= centre
         few -= few.mean(axis=1, keepdims=True)
         stretch = np.sqrt(np.einsum("rs,rs->r", value, value) / value.shape[1] / few.var(axis=1).clip(1e-300))
-        mean, variance = centre + stretch[:, None] * few, noise + (extra[:, some] if extra.size > 1 else extra)
+        mean, variance = (
+            centre + stretch[:, None] * few,
+            noise + (extra[:, some] if extra.size > 1 else extra),
+        )
         y = [_mixture_quantile(mean, np.sqrt(variance), share) for share in shares]
         with np.errstate(over="ignore"):
             median, *ends = response.invert(np.array(y))

@@ -78,7 +78,10 @@ def _zones(extent: Array, years: Sequence[int], rng: np.random.Generator) -> gpd
     contours = contourpy.contour_generator(x, y, ground, fill_type="OuterOffset")
     shapes = []
     for level in np.quantile(ground, np.linspace(0.15, 0.27, len(years))):
-        rings = [np.split(points, offsets[1:-1]) for points, offsets in zip(*contours.filled(-99, level), strict=True)]
+        rings = [
+            np.split(points, offsets[1:-1])
+            for points, offsets in zip(*contours.filled(-99, level), strict=True)
+        ]
         shapes.append(shapely.MultiPolygon([(outer, holes) for outer, *holes in rings]))
     return _layer(shapely.make_valid(shapes, method="structure"), year=list(years))
 
@@ -98,17 +101,26 @@ def coast(
     a smooth function of place, year, distance to the shore, floor area, lot area and year built.
     """
     if len(counts) != 4 or sorted(counts) != list(counts) or counts[0] < 1 or counts[-1] < 4:
-        raise InputError(f"counts is {counts!r}. Give four rising numbers: counties, tracts, block groups, blocks.")
+        raise InputError(
+            f"counts is {counts!r}. Give four rising numbers: counties, tracts, block groups, blocks."
+        )
     require_within("areas", counts[-1])
     rng, years = np.random.default_rng(seed), list(years)
     corners, ids = _blocks(counts, rng)
     extent = corners.max(axis=0) + _BLOCK
     # Two rows of four lots, of uneven widths, inside the streets.
-    edges = 10 + np.cumsum(np.c_[np.zeros(2 * len(ids)), rng.dirichlet(np.full(4, 12), 2 * len(ids))], axis=1) * 220
+    edges = (
+        10
+        + np.cumsum(np.c_[np.zeros(2 * len(ids)), rng.dirichlet(np.full(4, 12), 2 * len(ids))], axis=1) * 220
+    )
     x, y = np.repeat(corners, 8, axis=0).T
     south = y + 10 + 90 * np.tile(np.repeat([0, 1], 4), len(ids))
     lots = shapely.box(x + edges[:, :-1].ravel(), south, x + edges[:, 1:].ravel(), south + 90)
-    parcels = _layer(lots, parcel=np.arange(len(lots)) + 1, **{level: np.repeat(ids[level].to_numpy(), 8) for level in LEVELS})
+    parcels = _layer(
+        lots,
+        parcel=np.arange(len(lots)) + 1,
+        **{level: np.repeat(ids[level].to_numpy(), 8) for level in LEVELS},
+    )
     blocks = _layer(shapely.box(*corners.T, *(corners + _BLOCK).T), **ids)
     streets = [[(at, 0), (at, extent[1])] for at in np.arange(0, extent[0] + 1, _BLOCK[0])]
     streets += [[(0, at), (extent[0], at)] for at in np.arange(0, extent[1] + 1, _BLOCK[1])]
@@ -122,11 +134,15 @@ def coast(
     wet = flood.exposure(parcels, zones, by="year", boundaries=LEVELS, roads=roads, coast=shoreline)
     properties = houses.join(wet).reset_index(drop=True)
     if not 0 < sales <= len(properties):
-        raise InputError(f"sales is {sales!r}, and there are {len(properties):,} parcel-years. Add blocks or years.")
+        raise InputError(
+            f"sales is {sales!r}, and there are {len(properties):,} parcel-years. Add blocks or years."
+        )
     sold = properties.iloc[np.sort(rng.choice(len(properties), sales, replace=False))].reset_index(drop=True)
 
     heights = {band: curve[0] for band, curve in _CURVES.items()}
-    for band, height in (gamma if isinstance(gamma, Mapping) else {} if gamma is None else dict.fromkeys(heights, gamma)).items():
+    for band, height in (
+        gamma if isinstance(gamma, Mapping) else {} if gamma is None else dict.fromkeys(heights, gamma)
+    ).items():
         require_choice("A band", band, list(heights))
         heights[band] = height
     tau, sigma = dict(zip(LEVELS, (18.0, 14.0, 9.0, 11.0), strict=True)), 28.0
@@ -134,9 +150,17 @@ def coast(
     time = (sold["year"] - years[0]) / max(1, years[-1] - years[0])
     value = 200 + 15 * np.sin(4 * north + 2 * east) + 20 * time * north + 25 * np.exp(-sold["coast_km"])
     value += -35 * np.log(sold["floor_area"] / 1800) + 12 * np.log(sold["lot_m2"] / 5000)
-    value += 20 * np.exp((sold["year_built"] - years[0]) / 25) + rng.normal(0, 6, len(years))[np.searchsorted(years, sold["year"])]
-    value += sum(rng.normal(0, tau[level], count)[sold[level] - 1] for level, count in zip(LEVELS, counts, strict=True))
-    impact = sum(heights[band] * kumaraswamy(sold[band].to_numpy(), *np.array(shape[1:])) for band, shape in _CURVES.items())
+    value += (
+        20 * np.exp((sold["year_built"] - years[0]) / 25)
+        + rng.normal(0, 6, len(years))[np.searchsorted(years, sold["year"])]
+    )
+    value += sum(
+        rng.normal(0, tau[level], count)[sold[level] - 1] for level, count in zip(LEVELS, counts, strict=True)
+    )
+    impact = sum(
+        heights[band] * kumaraswamy(sold[band].to_numpy(), *np.array(shape[1:]))
+        for band, shape in _CURVES.items()
+    )
     sold["price_per_sqft"] = value * np.exp(-impact) + rng.normal(0, sigma, sales)
     truth = {
         "gamma": heights,
@@ -147,5 +171,8 @@ def coast(
         "discount": -np.expm1(-impact),
         "loss": float(np.sum(value * -np.expm1(-impact) * sold["floor_area"])),
     }
-    boundaries = {level: blocks[[level, "geometry"]].dissolve(level, as_index=False, method="coverage") for level in LEVELS}
+    boundaries = {
+        level: blocks[[level, "geometry"]].dissolve(level, as_index=False, method="coverage")
+        for level in LEVELS
+    }
     return Coast(parcels, roads, boundaries, zones, shoreline, properties, sold, list(_CURVES), truth)

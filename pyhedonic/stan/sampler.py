@@ -40,7 +40,9 @@ def preconditioned(dimension: int, antithetic: bool) -> dict[str, Any]:
     density: fifteen of those make successive draws negatively correlated. That is no gain if the area
     effects are drawn independently afterwards, and then seven longer steps are cheaper.
     """
-    acceptance = round(min(max(math.erfc((0.0095 if antithetic else 0.021) * math.sqrt(dimension)), 0.75), 0.92), 2)
+    acceptance = round(
+        min(max(math.erfc((0.0095 if antithetic else 0.021) * math.sqrt(dimension)), 0.75), 0.92), 2
+    )
     return {"iter_warmup": 100, "metric": "unit_e", "inits": 1.5, "step_size": 0.3, "adapt_delta": acceptance}
 
 
@@ -59,7 +61,9 @@ def require_options(options: Mapping[str, Any]) -> None:
         if ours := {"iter_sampling": "draws", "show_progress": "progress"}.get(name):
             raise InputError(f"Use {ours}= in place of {name}=.")
         if name not in known:
-            raise InputError(f"Neither ph.fit nor CmdStanPy has the option {name!r}. {suggest(name, sorted(known))}")
+            raise InputError(
+                f"Neither ph.fit nor CmdStanPy has the option {name!r}. {suggest(name, sorted(known))}"
+            )
 
 
 def _jsonable(value: Any) -> Any:
@@ -78,6 +82,12 @@ def _spelled(array: Array) -> Any:
     for test, word in ((np.isnan, "NaN"), (np.isposinf, "Inf"), (np.isneginf, "-Inf")):
         spelled[test(array)] = word
     return spelled.tolist()
+
+
+def write_data(data: Mapping[str, Any], file: Path) -> None:
+    """As CmdStan's JSON. CmdStanPy's own writer is tens of times slower on large arrays."""
+    payload = {name: _jsonable(value) for name, value in data.items()}
+    file.write_bytes(orjson.dumps(payload, option=orjson.OPT_SERIALIZE_NUMPY))
 
 
 def _run_chains(executable: Path, folder: str, options: dict[str, Any]) -> list[str]:
@@ -120,7 +130,9 @@ def _read(files: list[str], kept: int, skip: Collection[str]) -> Run:
     arrays, start = {}, 0
     for name, variable in variables.items():
         if variable.type != stanio.reshape.VariableType.SCALAR:
-            raise InputError(f"{name!r} is a tuple or complex. Declare outputs as real numbers or arrays of them.")
+            raise InputError(
+                f"{name!r} is a tuple or complex. Declare outputs as real numbers or arrays of them."
+            )
         stop = start + variable.end_idx - variable.start_idx
         shaped = table[start:stop].reshape(*variable.dimensions[::-1], len(files), kept)
         arrays[name] = shaped.transpose(-2, -1, *range(shaped.ndim - 3, -1, -1))
@@ -142,8 +154,7 @@ def sample(
         settings |= {"data": str(data_file), "iter_sampling": draws * thin, "show_progress": progress}
         settings.setdefault("refresh", math.ceil(draws * thin / 20) if progress else None)
         try:
-            payload = {name: _jsonable(value) for name, value in data.items()}
-            data_file.write_bytes(orjson.dumps(payload, option=orjson.OPT_SERIALIZE_NUMPY))
+            write_data(data, data_file)
             return _read(_run_chains(executable, folder, settings), draws, skip)
         except InputError:
             raise

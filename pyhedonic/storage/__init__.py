@@ -33,7 +33,9 @@ def _described(fit: Fit) -> dict[str, Any]:
         return {name: plain(item) for name, item in prior.items() if item}
 
     design = fit.problem.design
-    options = {name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in fit.model.options.items()}
+    options = {
+        name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in fit.model.options.items()
+    }
     return {
         "model": fit.model.name,
         "options": options | {"stan_file": options["stan_file"] and Path(options["stan_file"]).name},
@@ -52,11 +54,19 @@ def _described(fit: Fit) -> dict[str, Any]:
 
 def _rebuilt(saved: dict[str, Any], tree: xr.DataTree) -> Fit:
     def prior(plain: Any) -> Any:
-        return _FAMILIES[plain[0]](*plain[1:]) if isinstance(plain, tuple) else {k: prior(v) for k, v in plain.items()}
+        return (
+            _FAMILIES[plain[0]](*plain[1:])
+            if isinstance(plain, tuple)
+            else {k: prior(v) for k, v in plain.items()}
+        )
 
     formula = Formula.parse(saved["formula"])
     formula.require_harmless("pyhedonic did not write this file as it is, and has run none of it.")
-    model, areas, record = zoo.named(saved["model"])(**saved["options"]), Areas(*saved["areas"]), Record(**saved["record"])
+    model, areas, record = (
+        zoo.named(saved["model"])(**saved["options"]),
+        Areas(*saved["areas"]),
+        Record(**saved["record"]),
+    )
     X = terms.restore(formula.sale, saved["sale_terms"], saved["sales"])
     area_terms = terms.restore(formula.area, saved["area_terms"], areas.table)
     design = Design(formula, saved["sales"], X, areas, area_terms, saved["weights"], saved["notes"])
@@ -64,7 +74,11 @@ def _rebuilt(saved: dict[str, Any], tree: xr.DataTree) -> Fit:
         problem = model.bind(design, prior(saved["priors"]), saved["state"])
     posterior = tree["posterior"]
     for name, (dim, labels) in problem.axes().items():
-        if name in posterior and dim in posterior[name].dims and posterior[dim].to_numpy().tolist() != list(labels):
+        if (
+            name in posterior
+            and dim in posterior[name].dims
+            and posterior[dim].to_numpy().tolist() != list(labels)
+        ):
             raise ValueError(f"the draws of {name} do not match the stored design")
     return Fit(model, problem, tree, Diagnostics.of(tree, record.sampler.get("max_treedepth", 10)), record)
 
@@ -94,7 +108,9 @@ def load(path: FilePath) -> Fit:
             if not isinstance(version, int | np.integer):
                 raise InputError(f"{path} is a netCDF file, but not a saved fit. Open it with xarray.")
             if version > FORMAT:
-                raise InputError(f"{path} has format {version}, and this pyhedonic reads up to {FORMAT}. Upgrade it.")
+                raise InputError(
+                    f"{path} has format {version}, and this pyhedonic reads up to {FORMAT}. Upgrade it."
+                )
             tree = opened.load()
         group = tree[_GROUP]
         arrays = [group[f"array_{k}"].to_numpy() for k in range(len(group.data_vars) - 1)]

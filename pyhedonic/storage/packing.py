@@ -35,16 +35,28 @@ def pack(value: Any, arrays: list[Array]) -> Any:
         case dict():
             return {"dict": [each(*item) for item in value.items()]}
         case np.ndarray() if value.dtype.kind in "biufM":
-            arrays.append(value.ravel().view({"b": np.int8, "M": np.int64}.get(value.dtype.kind, value.dtype)))
+            arrays.append(
+                value.ravel().view({"b": np.int8, "M": np.int64}.get(value.dtype.kind, value.dtype))
+            )
             return {"array": [len(arrays) - 1, value.dtype.str, list(value.shape)]}
         case np.ndarray():
             codes, distinct = pd.factorize(value, use_na_sentinel=False)
-            return {"objects": each(codes, [None if item is pd.NA or item is pd.NaT else item for item in distinct])}
+            return {
+                "objects": each(
+                    codes, [None if item is pd.NA or item is pd.NaT else item for item in distinct]
+                )
+            }
         case sparse.csr_array():
             return {"sparse": each(value.data, value.indices, value.indptr)}
         case gpd.GeoSeries():
             crs = value.crs.to_wkt() if value.crs else None
-            return {"geometry": each(np.frombuffer(shapely.to_wkb(shapely.geometrycollections(_filled(value))), np.uint8), crs, value.index)}
+            return {
+                "geometry": each(
+                    np.frombuffer(shapely.to_wkb(shapely.geometrycollections(_filled(value))), np.uint8),
+                    crs,
+                    value.index,
+                )
+            }
         case pd.DataFrame():
             return {"table": each({name: column.array for name, column in value.items()}, value.index)}
         case pd.MultiIndex():
@@ -61,7 +73,9 @@ def pack(value: Any, arrays: list[Array]) -> Any:
             return {"interval": each(value.left, value.right, value.closed)}
         case pd.api.extensions.ExtensionArray():
             return pack(np.asarray(value), arrays)
-    raise InputError(f"Cannot save {value!r}, of type {type(value).__name__}. Convert it to numbers or text, and refit.")
+    raise InputError(
+        f"Cannot save {value!r}, of type {type(value).__name__}. Convert it to numbers or text, and refit."
+    )
 
 
 def _filled(geometry: gpd.GeoSeries) -> Array:
@@ -77,9 +91,15 @@ _UNPACK: dict[str, Any] = {
     "tuple": lambda *items: items,
     "dict": lambda *items: dict(items),
     "objects": lambda codes, distinct: np.fromiter(distinct, object, len(distinct))[codes],
-    "sparse": lambda data, indices, starts: sparse.csr_array((data, indices, starts), shape=(len(starts) - 1,) * 2),
-    "geometry": lambda wkb, crs, index: gpd.GeoSeries(shapely.get_parts(shapely.from_wkb(wkb.tobytes())), index, crs),
-    "table": lambda data, index: pd.DataFrame({n: _series(v) for n, v in data.items()}, range(len(index))).set_axis(index),
+    "sparse": lambda data, indices, starts: sparse.csr_array(
+        (data, indices, starts), shape=(len(starts) - 1,) * 2
+    ),
+    "geometry": lambda wkb, crs, index: gpd.GeoSeries(
+        shapely.get_parts(shapely.from_wkb(wkb.tobytes())), index, crs
+    ),
+    "table": lambda data, index: pd.DataFrame(
+        {n: _series(v) for n, v in data.items()}, range(len(index))
+    ).set_axis(index),
     "indexes": lambda *levels: pd.MultiIndex.from_arrays(levels),
     "index": lambda values, name: pd.Index(values, dtype=values.dtype, name=name, tupleize_cols=False),
     "categorical": pd.Categorical.from_codes,

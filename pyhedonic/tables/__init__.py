@@ -4,4 +4,14 @@ from pyhedonic.tables.checks import clusters, moran, normality, vif
 from pyhedonic.tables.classical import Reml, likelihood_ratio, reml
 from pyhedonic.tables.side_by_side import coefficients, dic_by_weights
 
-__all__ = ["Reml", "clusters", "coefficients", "dic_by_weights", "likelihood_ratio", "moran", "normality", "reml", "vif"]
+__all__ = [
+    "Reml",
+    "clusters",
+    "coefficients",
+    "dic_by_weights",
+    "likelihood_ratio",
+    "moran",
+    "normality",
+    "reml",
+    "vif",
+]

@@ -44,10 +44,14 @@ def reml(fit: Fit) -> Reml:
     """The likelihood estimates for a fit of `hedonic`, `multilevel`, `hslx` or `mesf`. Priors play no part."""
     problem = fit.problem
     if not has_reml(fit) or not isinstance(problem, AreaProblem):
-        raise InputError("REML is for the stock hedonic, multilevel, hslx and mesf, without smooths. Use fit.summary().")
+        raise InputError(
+            "REML is for the stock hedonic, multilevel, hslx and mesf, without smooths. Use fit.summary()."
+        )
     design, moments, random = problem.design, problem.moments, problem.effects.random
     labels = {"theta": "lag({})"}
-    names = design.X.names + [labels.get(b, "{}").format(n) for b, block in problem.columns.items() for n in block]
+    names = design.X.names + [
+        labels.get(b, "{}").format(n) for b, block in problem.columns.items() for n in block
+    ]
     scatter = moments.total_scatter(problem.area_columns)
     require_independent(scatter[:-1, :-1], names, "sales")
     restricted = likelihood.estimate(problem.collapsed, restricted=True, random=random)
@@ -56,13 +60,20 @@ def reml(fit: Fit) -> Reml:
     K, slopes = design.X.width, restricted.coef[:-1]
     origin = np.zeros(len(slopes))
     origin[: K + len(design.z_mean)] = np.r_[moments.x_mean, design.z_mean]
-    if lagged := problem.effects.lagged:  # W of a constant is that constant, but for islands and unscaled weights
+    if (
+        lagged := problem.effects.lagged
+    ):  # W of a constant is that constant, but for islands and unscaled weights
         sums = design.graph.sum(axis=1)
         shift = design.z_mean[[design.area_terms.names.index(name) for name in lagged]]
         origin[-len(lagged) :] = shift * sums[0] * np.allclose(sums, sums[0])
     to_raw = np.vstack([np.r_[-origin, 1], np.eye(len(slopes), len(slopes) + 1)])
     estimate, se = to_raw @ restricted.coef, np.sqrt(np.diag(to_raw @ restricted.covariance @ to_raw.T))
-    table = {"estimate": estimate, "se": se, "z": estimate / se, "p": 2 * stats.norm.sf(np.abs(estimate / se))}
+    table = {
+        "estimate": estimate,
+        "se": se,
+        "z": estimate / se,
+        "p": 2 * stats.norm.sf(np.abs(estimate / se)),
+    }
 
     explained, count = slopes @ scatter[:-1, :-1] @ slopes / (moments.count - 1), len(estimate) + 1 + random
     total = explained + restricted.tau**2 + restricted.sigma**2 if random else problem.y_sd**2
@@ -77,8 +88,16 @@ def reml(fit: Fit) -> Reml:
         "r2_marginal": explained / total,
         "r2_conditional": (explained + restricted.tau**2) / total,
     }
-    level = restricted.coef[-1] - moments.x_mean @ slopes[:K] + problem.area_columns @ slopes[K:] + restricted.effects
-    fitted = np.concatenate([design.X[rows] @ slopes[:K] for rows in blocks(moments.count, K)]) + level[design.area]
+    level = (
+        restricted.coef[-1]
+        - moments.x_mean @ slopes[:K]
+        + problem.area_columns @ slopes[K:]
+        + restricted.effects
+    )
+    fitted = (
+        np.concatenate([design.X[rows] @ slopes[:K] for rows in blocks(moments.count, K)])
+        + level[design.area]
+    )
     return Reml(
         pd.DataFrame(table, index=pd.Index(["Intercept", *names], name="term")),
         pd.Series(statistics),
@@ -93,7 +112,11 @@ def _nested(small: Fit, large: Fit, terms: tuple[pd.Index, pd.Index]) -> bool:
     if not terms[0].isin(terms[1]).all() or (a.effects.random and a.latent_effects != b.latent_effects):
         return False
     # Lags and eigenvectors of the same name differ if the graphs do.
-    shared = [(block, b.columns[name][block.columns]) for name, block in a.columns.items() if name != "gamma" and block.size]
+    shared = [
+        (block, b.columns[name][block.columns])
+        for name, block in a.columns.items()
+        if name != "gamma" and block.size
+    ]
     return all(ours.shape == theirs.shape and np.allclose(ours, theirs) for ours, theirs in shared)
 
 
@@ -106,10 +129,14 @@ def likelihood_ratio(fits: Fits) -> pd.DataFrame:
     named = by_name(fits)
     results = {name: reml(fit) for name, fit in named.items()}
     rows = {}
-    for small, large in combinations(sorted(named, key=lambda name: results[name].statistics["parameters"]), 2):
+    for small, large in combinations(
+        sorted(named, key=lambda name: results[name].statistics["parameters"]), 2
+    ):
         ys = [named[name].problem.design.y for name in (small, large)]
         if not np.allclose(ys[0], ys[1][row_order(large, named[large], small, named[small])]):
-            raise InputError(f"{small!r} and {large!r} have different responses, so neither is nested in the other.")
+            raise InputError(
+                f"{small!r} and {large!r} have different responses, so neither is nested in the other."
+            )
         gain = results[large].statistics - results[small].statistics
         terms = results[small].coefficients.index, results[large].coefficients.index
         if gain["parameters"] and _nested(named[small], named[large], terms):

@@ -14,7 +14,21 @@ __all__ = [
 ]  # fmt: skip
 
 MODELS: dict[str, type[Model]] = {
-    model.name: model for model in (Hedonic, Multilevel, MESF, MESFShrunk, HSAR, HSLX, HSDM, HSEM, HCAR, HSARRobust, Flood, FloodFree)
+    model.name: model
+    for model in (
+        Hedonic,
+        Multilevel,
+        MESF,
+        MESFShrunk,
+        HSAR,
+        HSLX,
+        HSDM,
+        HSEM,
+        HCAR,
+        HSARRobust,
+        Flood,
+        FloodFree,
+    )
 }
 
 

@@ -1,0 +1,127 @@
+"""Small problems that many tests share. Each is built, and fitted, once a process."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+from libpysal.weights import W
+
+import pyhedonic as ph
+from pyhedonic import fitting
+
+AREA_MODELS = [
+    "hedonic",
+    "multilevel",
+    "hslx",
+    "hsar",
+    "hsdm",
+    "hsem",
+    "hcar",
+    "mesf",
+    "mesf_shrunk",
+    "hsar_robust",
+]
+FLOOD_MODELS = ["flood", "flood_free"]
+MODELS = AREA_MODELS + FLOOD_MODELS
+LEVELS = ["county", "tract", "block_group", "block"]
+
+
+def graph(links):
+    """A libpysal W from {area: neighbours} or {area: {neighbour: weight}}."""
+    weights = {a: list(to.values()) if isinstance(to, dict) else [1] * len(to) for a, to in links.items()}
+    return W({a: list(to) for a, to in links.items()}, weights, silence_warnings=True)
+
+
+@dataclass(frozen=True)
+class Case:
+    model: object
+    formula: str
+    sales: pd.DataFrame
+    areas: pd.DataFrame | None
+    options: dict
+    W: np.ndarray | None = None  # dense, row-standardised, in the order of the ids
+
+    def call(self, function, **options):
+        return function(self.model, self.formula, self.sales, self.areas, **self.options | options)
+
+    def fit(self, **options):
+        return self.call(ph.fit, **{"seed": 1} | options)
+
+    def problem(self, **options):
+        return self.call(fitting.bind, **options)
+
+    def but(self, **changes):
+        return replace(self, **changes)
+
+    def textbook(self, **options):
+        return self.but(model=replace(self.model, stan_file=ph.zoo.textbook(self.model.name), **options))
+
+
+@cache
+def awkward(name, areas=40, smooth=False):
+    """Unequal, one-way weights; an island; empty areas; and terms far from zero."""
+    rng = np.random.default_rng(areas)
+    places = ph.simulate.market(areas=areas, sales=areas, seed=3).areas[["geometry"]]
+    xy = np.c_[places.centroid.x, places.centroid.y]
+    nearest = np.argsort(np.linalg.norm(xy[:-1, None] - xy[:-1], axis=2), axis=1)[:, 1:4]
+    links = {
+        a + 1: dict(zip((to + 1).tolist(), rng.uniform(0.5, 2, 3), strict=True))
+        for a, to in enumerate(nearest)
+    }
+    links[areas] = {}
+    dense = np.zeros((areas, areas))
+    for a, to in links.items():
+        dense[a - 1, np.array(list(to), dtype=int) - 1] = np.array(list(to.values())) / sum(to.values())
+    model = ph.zoo.MESF(select="all", threshold=0.5) if name == "mesf" else ph.zoo.named(name)()
+    truth = {"sigma": 0.25} | ({} if name == "hedonic" else {"tau": 0.4})
+    market = ph.simulate.market(
+        model,
+        areas=places,
+        sales=7 * areas,
+        sale_terms=2,
+        area_terms=1,
+        empty=0.2,
+        weights=graph(links),
+        seed=2,
+        **truth,
+    )
+    sales = market.sales.assign(x1=3 * market.sales["x1"] + 10)
+    formula = "log(price) ~ x1 + s(x2, k=5) | z1" if smooth else market.formula
+    if smooth:
+        sales["price"] *= np.exp(0.3 * np.sin(2 * sales["x2"]))
+    options = {"area": "area", "weights": graph(links)}
+    return Case(model, formula, sales, market.areas.assign(z1=market.areas["z1"] + 5), options, dense)
+
+
+@cache
+def coast():
+    return ph.simulate.coast(sales=400, counts=(3, 6, 12, 48), years=range(2015, 2018), gamma=0.25, seed=4)
+
+
+@cache
+def flooded(name, smooth=False):
+    model = ph.zoo.named(name)(exposure=["lot_wet", "road_wet"], floor_area="floor_area")
+    formula = "price_per_sqft ~ log(floor_area) + " + (
+        "s(coast_km, k=4) + re(year)" if smooth else "coast_km"
+    )
+    return Case(model, formula, coast().sales, None, {"area": LEVELS[1:]})
+
+
+def case(name, smooth=False):
+    return flooded(name, smooth) if name in FLOOD_MODELS else awkward(name, smooth=smooth)
+
+
+@cache
+def fitted(name, smooth=False):
+    return case(name, smooth).fit()
+
+
+def draw_of(fit, chain, draw):
+    """One draw, by name."""
+    return {name: values.to_numpy() for name, values in fit.posterior.isel(chain=chain, draw=draw).items()}
+
+
+def flat(variable):
+    """An array with one row a draw."""
+    return variable.to_numpy().reshape(-1, *variable.shape[2:])

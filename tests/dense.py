@@ -1,0 +1,128 @@
+"""The models again, slowly: dense matrices and SciPy's densities, straight from the equations.
+
+`p` holds one value of each parameter, in the user's units.
+"""
+
+import numpy as np
+from scipy import stats
+
+
+class Dense:
+    def __init__(self, case):
+        self.name, self.W, problem = case.model.name, case.W, case.problem()
+        self.is_flood = self.name.startswith("flood")
+        # Only the smooths' bases and the eigenvectors come from the package; they have tests of their own.
+        self.X, self.P, self.terms = (
+            problem.design.X[:],
+            problem.penalty.to_numpy(),
+            len(problem.design.X.names),
+        )
+        if self.is_flood:
+            self.y, self.levels = case.sales["price_per_sqft"].to_numpy(), case.options["area"]
+            self.exposure = case.sales[list(case.model.exposure)].to_numpy()
+            self.unit = [np.unique(case.sales[level], return_inverse=True)[1] for level in self.levels]
+            self.area = self.unit[-1]
+            return
+        self.y, self.area = np.log(case.sales["price"].to_numpy()), case.sales["area"].to_numpy() - 1
+        self.Z = (case.areas[["z1"]] - case.areas["z1"].mean()).to_numpy()
+        self.vectors = problem.effects.eigenvectors
+
+    def sale_part(self, p):
+        return self.X @ np.r_[p["beta"], p.get("smooth_coef", [])]
+
+    def discount(self, p):
+        if not self.is_flood:
+            return np.ones(len(self.y))
+        return np.exp(-(1 - (1 - self.exposure ** p["shape_a"]) ** p["shape_b"]) @ p["gamma"])
+
+    def effects(self, p):
+        """The prior mean and covariance of alpha."""
+        if self.is_flood:
+            first = np.unique(self.area, return_index=True)[1]
+            same = [np.equal.outer(unit[first], unit[first]) for unit in self.unit]
+            return np.full(len(first), p["intercept"]), sum(
+                t**2 * s for t, s in zip(p["tau"], same, strict=True)
+            )
+        identity, mean = np.eye(len(self.W)), self.Z @ p["gamma"]
+        covariance = p.get("tau", 0) ** 2 * identity
+        if "theta" in p:
+            mean = mean + self.W @ self.Z @ p["theta"]
+        if "delta" in p:
+            mean = mean + self.vectors.vectors @ p["delta"]
+        if self.name == "hcar":
+            C = (self.W + self.W.T > 0).astype(float)
+            D = np.diag(np.maximum(C.sum(axis=1), 1))
+            covariance = covariance @ np.linalg.inv(p["rho"] * (D - C) + (1 - p["rho"]) * identity)
+        elif "rho" in p:
+            inverse = np.linalg.inv(identity - p["rho"] * self.W)
+            mean, covariance = (
+                mean if self.name == "hsem" else inverse @ mean,
+                inverse @ covariance @ inverse.T,
+            )
+        return p["intercept"] + mean, covariance
+
+    def pointwise(self, p):
+        mean = self.discount(p) * (self.sale_part(p) + p["alpha"][self.area])
+        return (
+            stats.t.logpdf(self.y, p["nu"], mean, p["sigma"])
+            if "nu" in p
+            else stats.norm.logpdf(self.y, mean, p["sigma"])
+        )
+
+    def effects_density(self, p):
+        if not self.is_flood:
+            return stats.multivariate_normal.logpdf(p["alpha"], *self.effects(p)) if "tau" in p else 0
+        by_level = [
+            *np.split(p["alpha_outer"], np.cumsum([unit.max() + 1 for unit in self.unit[:-2]])),
+            p["alpha"],
+        ]
+        above, total = np.full(len(self.y), p["intercept"]), 0
+        for unit, effect, tau in zip(self.unit, by_level, p["tau"], strict=True):
+            total += stats.norm.logpdf(effect, above[np.unique(unit, return_index=True)[1]], tau).sum()
+            above = effect[unit]
+        return total
+
+    def sales(self, p):
+        """The mean and covariance of y, with alpha integrated out."""
+        (mean, covariance), d = self.effects(p), self.discount(p)
+        shared = np.outer(d, d) * covariance[np.ix_(self.area, self.area)]
+        return d * (self.sale_part(p) + mean[self.area]), shared + p["sigma"] ** 2 * np.eye(len(d))
+
+    def marginal(self, p, rows=slice(None)):
+        mean, covariance = self.sales(p)
+        root = np.linalg.cholesky(covariance[rows][:, rows])
+        return (
+            stats.norm.logpdf(np.linalg.solve(root, (self.y - mean)[rows])).sum()
+            - np.log(np.diag(root)).sum()
+        )
+
+    def prior(self, p):
+        s, coef = self.y.std(ddof=1), np.r_[p["beta"], p.get("smooth_coef", [])]
+        g = stats.gmean(self.discount(p))
+        scales = g * np.r_[p.get("smooth_sd", []), p.get("tau", [])]
+        sd = np.where(np.arange(len(coef)) < self.terms, self.X.std(axis=0, ddof=1), 1)
+        precision = (sd / (2.5 * s)) ** 2 * ~self.P.any(axis=1) + self.P @ scales[: self.P.shape[1]] ** -2
+        total = stats.norm.logpdf(g * (p["intercept"] + self.X.mean(axis=0) @ coef), self.y.mean(), 2.5 * s)
+        total += stats.norm.logpdf(g * coef, 0, precision**-0.5).sum() + (
+            1 + len(coef) + len(scales)
+        ) * np.log(g)
+        total += stats.t.logpdf(np.r_[p["sigma"], scales], 3, 0, s).sum()
+        if self.is_flood:
+            heights = stats.expon if self.name == "flood" else stats.norm
+            total += heights.logpdf(p["gamma"], 0, p["lambda"]).sum() + stats.gamma.logpdf(
+                p["lambda"], 7, 0, 1 / 7
+            )
+            for shape, rate in ((p["shape_a"], p["rate_a"]), (p["shape_b"], p["rate_b"])):
+                total += stats.gamma.logpdf(shape, 7, 0, 1 / rate).sum() + stats.norm.logpdf(rate, 7, 1)
+            return total
+        blocks = {"gamma": self.Z, "theta": self.W @ self.Z, "delta": self.vectors and self.vectors.vectors}
+        if "omega" in p:
+            J, V = blocks.pop("delta").shape
+            total += stats.norm.logpdf(p["delta"], 0, p["omega"] * self.vectors.ratios ** p["kappa"]).sum()
+            total += stats.t.logpdf(p["omega"], 3, 0, s * np.sqrt(J / V)) + stats.gamma.logpdf(
+                p["kappa"], 2, 0, 1 / 2
+            )
+        for name, columns in blocks.items():
+            if name in p:
+                total += stats.norm.logpdf(p[name], 0, 2.5 * s / columns.std(axis=0, ddof=1)).sum()
+        return total + (stats.gamma.logpdf(p["nu"], 2, 0, 10) if "nu" in p else 0)
