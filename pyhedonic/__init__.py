@@ -11,25 +11,25 @@ if TYPE_CHECKING:
     from pyhedonic import datasets as datasets
     from pyhedonic import flood as flood
     from pyhedonic import plots as plots
-    from pyhedonic import tables as tables
-    from pyhedonic.batch import fit_many as fit_many
-    from pyhedonic.reading import read as read
-    from pyhedonic.reporting import report as report
-    from pyhedonic.writing import write as write
-    from pyhedonic.storage import load as load
     from pyhedonic import prepare as prepare
     from pyhedonic import priors as priors
     from pyhedonic import simulate as simulate
+    from pyhedonic import tables as tables
     from pyhedonic import zoo as zoo
+    from pyhedonic.batch import fit_many as fit_many
     from pyhedonic.errors import ConvergenceWarning as ConvergenceWarning
     from pyhedonic.errors import DataWarning as DataWarning
     from pyhedonic.errors import InputError as InputError
     from pyhedonic.errors import StanError as StanError
     from pyhedonic.fitting import fit as fit
     from pyhedonic.fitting import stan_data as stan_data
+    from pyhedonic.reading import read as read
+    from pyhedonic.reporting import report as report
     from pyhedonic.results.compare import compare as compare
     from pyhedonic.results.fit import Fit as Fit
     from pyhedonic.results.summary import summarize as summarize
+    from pyhedonic.storage import load as load
+    from pyhedonic.writing import write as write
 
 _MODULES = ("accuracy", "datasets", "flood", "plots", "prepare", "priors", "simulate", "tables", "zoo")
 _HOMES = {

@@ -1,7 +1,7 @@
 """How well prices were predicted: error measures, the assessors' ratio study, and back-tests."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from pyhedonic.inputs.formula import Formula
 
 __all__ = ["backtest", "ratio_study", "scores"]
 
-Predicted = pd.DataFrame | pd.Series | Sequence[float]
+Predicted: TypeAlias = pd.DataFrame | pd.Series | Sequence[float]
 
 
 def _paired(actual: Any, predicted: Predicted, by: Any) -> pd.DataFrame:
@@ -26,12 +26,8 @@ def _paired(actual: Any, predicted: Predicted, by: Any) -> pd.DataFrame:
 
     def aligned(values: Any, what: str) -> Any:
         if len(values) != len(table):
-            raise InputError(
-                f"There are {len(table):,} actual prices and {len(values):,} {what}. Give one each."
-            )
-        if not (isinstance(actual, pd.Series) and isinstance(values, pd.Series)) or values.index.equals(
-            table.index
-        ):
+            raise InputError(f"There are {len(table):,} actual prices and {len(values):,} {what}. Give one each.")
+        if not (isinstance(actual, pd.Series) and isinstance(values, pd.Series)) or values.index.equals(table.index):
             return np.asarray(values)
         if not (values.index.is_unique and table.index.isin(values.index).all()):
             raise InputError(f"The actual prices and the {what} have different indexes. Give the same rows.")
@@ -40,9 +36,7 @@ def _paired(actual: Any, predicted: Predicted, by: Any) -> pd.DataFrame:
     if isinstance(predicted, pd.DataFrame):
         columns.require_columns(predicted, ["median"], "predictions")
     given = predicted if isinstance(predicted, pd.DataFrame) else {"median": predicted}
-    table = table.assign(
-        **{n: aligned(given[n], "predictions") for n in ("median", "lower", "upper") if n in given}
-    )
+    table = table.assign(**{n: aligned(given[n], "predictions") for n in ("median", "lower", "upper") if n in given})
     for name in ("actual", "median"):
         columns.positive(table, name, "prices")
     return columns.complete(
@@ -50,14 +44,10 @@ def _paired(actual: Any, predicted: Predicted, by: Any) -> pd.DataFrame:
     )
 
 
-def _by_group(
-    table: pd.DataFrame, grouped: bool, measure: Callable[[pd.DataFrame], dict[str, float]]
-) -> pd.DataFrame:
+def _by_group(table: pd.DataFrame, grouped: bool, measure: Callable[[pd.DataFrame], dict[str, float]]) -> pd.DataFrame:
     groups = [("all", table), *(table.groupby("group") if grouped else [])]
     with np.errstate(divide="ignore", invalid="ignore"):
-        return pd.DataFrame(
-            [{"n": len(rows)} | measure(rows) for _, rows in groups], [name for name, _ in groups]
-        )
+        return pd.DataFrame([{"n": len(rows)} | measure(rows) for _, rows in groups], [name for name, _ in groups])
 
 
 def scores(actual: Any, predicted: Predicted, by: Any = None) -> pd.DataFrame:
@@ -154,12 +144,8 @@ def backtest(
     model, levels = fitting.as_model(model), columns.names(area)
     checks = {name: options[name] for name in fitting.DATA_OPTIONS if name in options}
     # Checking the whole table first refuses bad input before any sampling, and finds the rows to drop.
-    numbered = area_input.with_id_columns(columns.require_table(sales, "sales"), levels).reset_index(
-        drop=True
-    )
-    design = fitting.checked_design(
-        model, formula, numbered.set_axis(sales.index), areas, area=area, **checks
-    )
+    numbered = area_input.with_id_columns(columns.require_table(sales, "sales"), levels).reset_index(drop=True)
+    design = fitting.checked_design(model, formula, numbered.set_axis(sales.index), areas, area=area, **checks)
     usable = numbered.iloc[design.rows].assign(**{level: design.sales[level].array for level in levels})
     splits = _splits(usable, split, period, window, folds, levels, seed)
     jobs = {fold: {"sales": usable[fitted]} for fold, (fitted, _) in splits.items()}

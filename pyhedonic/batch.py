@@ -49,13 +49,13 @@ def _reason(error: BaseException) -> str:
 
 def _run(job: Job, share: int) -> Fit | str:
     """One fit, on a worker that may have none of the caller's files."""
-    job, model = dict(job), job["model"]
+    job, model = dict(job, progress=False), job["model"]
     try:
         with core_share(share), tempfile.TemporaryDirectory() as folder:
             if source := job.pop("stan_source", None):
                 job["model"] = replace(model, stan_file=Path(folder, Path(model.stan_file).name))
                 job["model"].stan_file.write_text(source, encoding="utf-8")
-            fit = fitting.fit(**job | {"progress": False})
+            fit = fitting.fit(**job)
     except Exception as error:
         return _reason(error)
     fit.model = model
@@ -68,9 +68,7 @@ def _portable(name: Any, job: Job, seed: int) -> Job:
     if missing := [key for key in ("model", "formula", "sales", "area") if key not in job]:
         raise InputError(f"This job has no {some(missing)}. Give it in the job, or for all jobs.")
     job |= {"model": fitting.as_model(job["model"]), "weights": weights.read(job.get("weights", "queen"))}
-    return job | (
-        {"stan_source": program.flattened(job["model"].stan_file)} if job["model"].stan_file else {}
-    )
+    return job | ({"stan_source": program.flattened(job["model"].stan_file)} if job["model"].stan_file else {})
 
 
 def _fingerprint(value: Any) -> str:
@@ -78,9 +76,7 @@ def _fingerprint(value: Any) -> str:
     parts: list[Any]
     if isinstance(value, pd.DataFrame):
         shapes = value.select_dtypes("geometry")
-        plain = pd.DataFrame(value).assign(
-            **{name: shapely.to_wkb(column.array) for name, column in shapes.items()}
-        )
+        plain = pd.DataFrame(value).assign(**{name: shapely.to_wkb(column.array) for name, column in shapes.items()})
         described = [
             value.dtypes.to_dict(),
             [getattr(c.array, "crs", None) for _, c in shapes.items()],
@@ -183,9 +179,7 @@ def fit_many(
             job = _portable(name, shared | dict(given), seed)
             if folder is not None:
                 Formula.parse(job["formula"]).require_harmless("Make that a column, or pass no `folder`.")
-                files[name] = Path(
-                    folder, f"{quote(str(name), safe=' ,=')[:120]}-{_fingerprint(job)[:16]}.nc"
-                )
+                files[name] = Path(folder, f"{quote(str(name), safe=' ,=')[:120]}-{_fingerprint(job)[:16]}.nc")
         except InputError as error:
             outcomes[name] = _reason(error)
             continue
@@ -203,11 +197,7 @@ def fit_many(
                 running, total=len(pending), unit="fit", disable=not fitting.shows_progress(progress)
             ):
                 outcomes[name] = outcome
-                if (
-                    name in files
-                    and isinstance(outcome, Fit)
-                    and (reason := _attempt(outcome.save, files[name])[1])
-                ):
+                if name in files and isinstance(outcome, Fit) and (reason := _attempt(outcome.save, files[name])[1]):
                     warnings.warn(f"{name!r} was fitted but not saved. {reason}", DataWarning, stacklevel=2)
 
     fits = {name: outcome for name in jobs if isinstance(outcome := outcomes[name], Fit)}

@@ -24,9 +24,7 @@ Table = Annotated[str, Argument(help="Text, Excel, Parquet or a map. FILE::NAME 
 Areas = Annotated[str | None, Option(help="The areas: polygons, or a table of their terms.")]
 Saved = Annotated[list[Path], Argument(help="Files written by `pyhedonic fit`.")]
 Decimal = Annotated[str | None, Option(help="'.' or ',', where numbers could be read either way.")]
-DayFirst = Annotated[
-    bool | None, Option("--day-first/--month-first", help="Where dates could be read either way.")
-]
+DayFirst = Annotated[bool | None, Option("--day-first/--month-first", help="Where dates could be read either way.")]
 Encoding = Annotated[str | None, Option(help="Of text that is not UTF-8, UTF-16 or Windows-1252.")]
 
 
@@ -48,17 +46,13 @@ def _read(source: str | None, ids: list[str], columns: list[str], **options: Any
 
 def _require_output(out: Path, *inputs: str | Path | None) -> None:
     target = require_writable(out)
-    if any(
-        target == Path(str(source).partition("::")[0]).expanduser().resolve() for source in inputs if source
-    ):
+    if any(target == Path(str(source).partition("::")[0]).expanduser().resolve() for source in inputs if source):
         raise InputError(f"{out} is also an input, and would be overwritten. Choose another --out.")
 
 
 def _load(files: list[Path]) -> dict[str, Any]:
     names = [file.stem for file in files]
-    return dict(
-        zip(names if len(set(names)) == len(names) else map(str, files), map(ph.load, files), strict=True)
-    )
+    return dict(zip(names if len(set(names)) == len(names) else map(str, files), map(ph.load, files), strict=True))
 
 
 def _rows_for(fitted: Any, source: str | None, **options: Any) -> Any:
@@ -76,9 +70,7 @@ def _show(table: Any) -> None:
 def _model(name: str, options: dict[str, Any]) -> Any:
     kind = ph.zoo.named(name)
     given = {option: value for option, value in options.items() if value is not None}
-    if foreign := [
-        f"--{option.replace('_', '-')}" for option in given if option not in kind.__dataclass_fields__
-    ]:
+    if foreign := [f"--{option.replace('_', '-')}" for option in given if option not in kind.__dataclass_fields__]:
         raise InputError(f"{kind.name} does not take {some(foreign)}. Remove it, or choose another --model.")
     return kind(**given)
 
@@ -135,19 +127,13 @@ def models() -> None:
 def fit(
     sales: Table,
     formula: Annotated[str, Option(help="'log(price) ~ sale terms | area terms'.")],
-    area: Annotated[
-        list[str], Option(help="The column of area ids; for nested areas, several, outermost first.")
-    ],
+    area: Annotated[list[str], Option(help="The column of area ids; for nested areas, several, outermost first.")],
     out: Annotated[Path, Option(help="The netCDF file to write.")],
     areas: Areas = None,
     model: Annotated[str, Option(help="See `pyhedonic models`.")] = "hsar",
-    weights: Annotated[
-        str, Option(help="queen, rook, knn:3, inverse-distance, or a GAL or GWT file.")
-    ] = "queen",
+    weights: Annotated[str, Option(help="queen, rook, knn:3, inverse-distance, or a GAL or GWT file.")] = "queen",
     row_standardize: Annotated[bool, Option(help="Scale each area's weights to sum to 1.")] = True,
-    hexagons: Annotated[
-        float | None, Option(help="Make areas this many metres across from the sales' points.")
-    ] = None,
+    hexagons: Annotated[float | None, Option(help="Make areas this many metres across from the sales' points.")] = None,
     prior: Annotated[list[str] | None, Option(help="Such as 'tau=HalfT(3, 0.2)'. May be repeated.")] = None,
     lag: Annotated[list[str] | None, Option(help="hslx, hsdm: an area term to lag. May be repeated.")] = None,
     select: Annotated[str | None, Option(help="mesf: aic, bic or all.")] = None,
@@ -155,13 +141,9 @@ def fit(
     exposure: Annotated[list[str] | None, Option(help="Flood models: the columns of flooded shares.")] = None,
     floor_area: Annotated[str | None, Option(help="Flood models: the column of floor areas.")] = None,
     stan_file: Annotated[Path | None, Option(help="A Stan program of your own.")] = None,
-    same_equations: Annotated[
-        bool | None, Option("--same-equations", help="It keeps the stock equations.")
-    ] = None,
+    same_equations: Annotated[bool | None, Option("--same-equations", help="It keeps the stock equations.")] = None,
     drop_invalid: Annotated[bool, Option("--drop-invalid", help="Drop and count unusable sales.")] = False,
-    fill_areas: Annotated[
-        bool, Option("--fill-areas", help="Fill missing area terms from neighbours.")
-    ] = False,
+    fill_areas: Annotated[bool, Option("--fill-areas", help="Fill missing area terms from neighbours.")] = False,
     chains: int = 4,
     draws: Annotated[int | None, Option(help="For each chain.")] = None,
     adapt_delta: Annotated[float | None, Option(help="Nearer 1 for smaller steps.")] = None,

@@ -32,11 +32,15 @@ def require_writable(path: FilePath) -> Path:
 def atomic(path: FilePath) -> Iterator[Path]:
     """A scratch path that replaces `path` once the block has finished without error."""
     target = require_writable(path)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".pyhedonic-") as folder:
-        scratch = Path(folder, target.name)
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        if target.exists():
-            scratch.chmod(target.stat().st_mode)
-        scratch.replace(target)
+    try:
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".pyhedonic-") as folder:
+            scratch = Path(folder, target.name)
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            if target.exists():
+                scratch.chmod(target.stat().st_mode)
+            scratch.replace(target)
+    except OSError as error:
+        reason = f"{error.strerror or error}. Check the free disk space; any earlier file is unchanged."
+        raise OSError(f"Could not write {path}: {reason}") from error

@@ -47,7 +47,7 @@ def checked_design(
     model: zoo.Model, formula: str, sales: pd.DataFrame, areas: pd.DataFrame | None, *, area: str | Sequence[str],
     **options: Any,
 ) -> design.Design:  # fmt: skip
-    needs = {"needs_graph": model.needs_graph, "sale_columns": model.sale_columns}
+    needs: dict[str, Any] = {"needs_graph": model.needs_graph, "sale_columns": model.sale_columns}
     with serial_blas():
         return design.build(formula, sales, areas, area, **needs, **options)
 
@@ -103,9 +103,7 @@ def _require_count(name: str, value: Any, least: int, most: int) -> int:
 
 @cache
 def _versions() -> dict[str, str]:
-    return {
-        name: metadata.version(name) for name in ("pyhedonic", "cmdstanpy", "formulaic", "numpy", "scipy")
-    }
+    return {name: metadata.version(name) for name in ("pyhedonic", "cmdstanpy", "formulaic", "numpy", "scipy")}
 
 
 def _harder(settings: dict[str, Any], checks: Diagnostics) -> dict[str, Any]:
@@ -209,9 +207,7 @@ def fit(
         if checks.ok or len(notes) == reruns:
             break
         settings = _harder(settings, checks)
-        changed = ", ".join(
-            f"{name}={settings[name]}" for name in ("adapt_delta", "thin") if name in settings
-        )
+        changed = ", ".join(f"{name}={settings[name]}" for name in ("adapt_delta", "thin") if name in settings)
         notes.append(f"Sampled again with {changed or 'a longer warm-up'}, after {checks.figures}.")
         del run, tree
 
@@ -220,6 +216,4 @@ def fit(
     versions = _versions() | {"cmdstan": ".".join(map(str, program.cmdstan.version))}
     plain = {name: value for name, value in settings.items() if isinstance(value, bool | int | float | str)}
     plain = {name: value for name, value in plain.items() if name not in _HOUSEKEEPING}
-    return Fit(
-        model, problem, tree, checks, Record(seed, plain, program.source, versions, seconds, tuple(notes))
-    )
+    return Fit(model, problem, tree, checks, Record(seed, plain, program.source, versions, seconds, tuple(notes)))

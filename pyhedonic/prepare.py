@@ -23,9 +23,7 @@ def lattice_hexagons(centres: Array, width: float) -> Array:
     return shapely.polygons((centres[:, None] + _CORNERS) * [width / 2, width / np.sqrt(12)])
 
 
-def hexagons(
-    points: pd.DataFrame, width: float, *, name: str = "cell", bridge: bool = True
-) -> gpd.GeoDataFrame:
+def hexagons(points: pd.DataFrame, width: float, *, name: str = "cell", bridge: bool = True) -> gpd.GeoDataFrame:
     """Hexagonal areas, `width` metres from side to side, for sales that come with no boundaries.
 
     Every cell that holds a point is kept. With `bridge`, so is each empty cell beside two or more of
@@ -37,9 +35,7 @@ def hexagons(
     xy = shapely.get_coordinates(shapely.point_on_surface(located.array))
     step = np.array([width / 2, width / np.sqrt(12)])
     # Centres form two rectangular grids; a point belongs to the nearer of its two candidates.
-    options = np.array(
-        [np.round((xy / step - shift) / (2, 6)) * (2, 6) + shift for shift in ((0, 0), (1, 3))]
-    )
+    options = np.array([np.round((xy / step - shift) / (2, 6)) * (2, 6) + shift for shift in ((0, 0), (1, 3))])
     nearer = np.linalg.norm(options * step - xy, axis=2).argmin(axis=0)
     cells = pd.DataFrame(options[nearer, np.arange(len(xy))].astype(np.int64)).drop_duplicates()
     require_within("areas", len(cells))
@@ -57,20 +53,14 @@ def season(dates: pd.Series, hemisphere: str = "north") -> pd.Series:
     """
     require_choice("hemisphere", hemisphere, ("north", "south"))
     dates = pd.Series(dates)
-    parsed = (
-        dates
-        if dates.dtype.kind == "M"
-        else pd.to_datetime(dates.astype(str), format="ISO8601", errors="coerce")
-    )
+    parsed = dates if dates.dtype.kind == "M" else pd.to_datetime(dates.astype(str), format="ISO8601", errors="coerce")
     if (unread := parsed.isna() & dates.notna()).any():
         raise InputError(
             f"{dates.name!r} has dates that are not year first: {some(dates[unread].unique())}. "
             "Convert them with pandas.to_datetime and their format."
         )
     codes = (parsed.dt.month // 3 + 2 * (hemisphere == "south")) % 4
-    seasons = pd.Categorical.from_codes(
-        codes.fillna(-1).astype(int), ["winter", "spring", "summer", "autumn"]
-    )
+    seasons = pd.Categorical.from_codes(codes.fillna(-1).astype(int), ["winter", "spring", "summer", "autumn"])
     return pd.Series(seasons, index=dates.index, name="season")
 
 

@@ -21,9 +21,7 @@ class Prior:
     def __post_init__(self) -> None:
         for field in fields(self):
             value, signed = getattr(self, field.name), field.name == "mean"
-            if not (
-                isinstance(value, numbers.Real) and math.isfinite(value) and (signed or float(value) > 0)
-            ):
+            if not (isinstance(value, numbers.Real) and math.isfinite(value) and (signed or float(value) > 0)):
                 kind = "finite" if signed else "positive"
                 raise InputError(f"{type(self).__name__}'s {field.name} is {value!r}. Give a {kind} number.")
 
@@ -94,15 +92,13 @@ def resolve(defaults: Priors, given: Priors | None) -> Priors:
     for name, choice in (given or {}).items():
         if not (default := defaults.get(name)):
             raise InputError(
-                f"This model has no prior {name!r}. {suggest(name, filter(defaults.get, defaults))}"
+                f"This model has no prior {name!r}. {suggest(name, (k for k, v in defaults.items() if v))}"
             )
         if isinstance(default, Prior):
             resolved[name] = _replaced(name, default, choice)
             continue
         by_term = dict(default)
-        for term, prior in (
-            choice if isinstance(choice, Mapping) else dict.fromkeys(default, choice)
-        ).items():
+        for term, prior in (choice if isinstance(choice, Mapping) else dict.fromkeys(default, choice)).items():
             if term not in default:
                 raise InputError(f"{name} has no term {term!r} to set a prior for. {suggest(term, default)}")
             by_term[term] = _replaced(f"{name}[{term}]", default[term], prior)

@@ -29,9 +29,7 @@ def inert(table: pd.DataFrame) -> pd.DataFrame:
 
 def require_format(path: FilePath) -> str:
     require_writable(path)
-    require_choice(
-        f"The ending of {path}", kind := Path(path).suffix.casefold(), (".csv", ".parquet", *_DRIVERS)
-    )
+    require_choice(f"The ending of {path}", kind := Path(path).suffix.casefold(), (".csv", ".parquet", *_DRIVERS))
     return kind
 
 
@@ -46,14 +44,10 @@ def write(table: pd.DataFrame, path: FilePath) -> None:
     if isinstance(flat.columns, pd.MultiIndex):
         flat.columns = [" ".join(map(str, parts)).strip() for parts in flat.columns]
     if kind in _DRIVERS and not isinstance(flat, gpd.GeoDataFrame):
-        raise InputError(
-            f"This table has no geometry, so it cannot be written to {path}. Use .csv or .parquet."
-        )
+        raise InputError(f"This table has no geometry, so it cannot be written to {path}. Use .csv or .parquet.")
     with atomic(path) as scratch:
         if kind in _DRIVERS:
-            (flat.to_crs(4326) if kind == ".geojson" and flat.crs else flat).to_file(
-                scratch, driver=_DRIVERS[kind]
-            )
+            (flat.to_crs(4326) if kind == ".geojson" and flat.crs else flat).to_file(scratch, driver=_DRIVERS[kind])
         elif kind == ".parquet":
             flat.to_parquet(scratch, index=False)
         else:

@@ -65,10 +65,7 @@ def awkward(name, areas=40, smooth=False):
     places = ph.simulate.market(areas=areas, sales=areas, seed=3).areas[["geometry"]]
     xy = np.c_[places.centroid.x, places.centroid.y]
     nearest = np.argsort(np.linalg.norm(xy[:-1, None] - xy[:-1], axis=2), axis=1)[:, 1:4]
-    links = {
-        a + 1: dict(zip((to + 1).tolist(), rng.uniform(0.5, 2, 3), strict=True))
-        for a, to in enumerate(nearest)
-    }
+    links = {a + 1: dict(zip((to + 1).tolist(), rng.uniform(0.5, 2, 3), strict=True)) for a, to in enumerate(nearest)}
     links[areas] = {}
     dense = np.zeros((areas, areas))
     for a, to in links.items():
@@ -102,9 +99,7 @@ def coast():
 @cache
 def flooded(name, smooth=False):
     model = ph.zoo.named(name)(exposure=["lot_wet", "road_wet"], floor_area="floor_area")
-    formula = "price_per_sqft ~ log(floor_area) + " + (
-        "s(coast_km, k=4) + re(year)" if smooth else "coast_km"
-    )
+    formula = "price_per_sqft ~ log(floor_area) + " + ("s(coast_km, k=4) + re(year)" if smooth else "coast_km")
     return Case(model, formula, coast().sales, None, {"area": LEVELS[1:]})
 
 

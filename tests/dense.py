@@ -40,9 +40,7 @@ class Dense:
         if self.is_flood:
             first = np.unique(self.area, return_index=True)[1]
             same = [np.equal.outer(unit[first], unit[first]) for unit in self.unit]
-            return np.full(len(first), p["intercept"]), sum(
-                t**2 * s for t, s in zip(p["tau"], same, strict=True)
-            )
+            return np.full(len(first), p["intercept"]), sum(t**2 * s for t, s in zip(p["tau"], same, strict=True))
         identity, mean = np.eye(len(self.W)), self.Z @ p["gamma"]
         covariance = p.get("tau", 0) ** 2 * identity
         if "theta" in p:
@@ -91,10 +89,7 @@ class Dense:
     def marginal(self, p, rows=slice(None)):
         mean, covariance = self.sales(p)
         root = np.linalg.cholesky(covariance[rows][:, rows])
-        return (
-            stats.norm.logpdf(np.linalg.solve(root, (self.y - mean)[rows])).sum()
-            - np.log(np.diag(root)).sum()
-        )
+        return stats.norm.logpdf(np.linalg.solve(root, (self.y - mean)[rows])).sum() - np.log(np.diag(root)).sum()
 
     def prior(self, p):
         s, coef = self.y.std(ddof=1), np.r_[p["beta"], p.get("smooth_coef", [])]
@@ -103,15 +98,11 @@ class Dense:
         sd = np.where(np.arange(len(coef)) < self.terms, self.X.std(axis=0, ddof=1), 1)
         precision = (sd / (2.5 * s)) ** 2 * ~self.P.any(axis=1) + self.P @ scales[: self.P.shape[1]] ** -2
         total = stats.norm.logpdf(g * (p["intercept"] + self.X.mean(axis=0) @ coef), self.y.mean(), 2.5 * s)
-        total += stats.norm.logpdf(g * coef, 0, precision**-0.5).sum() + (
-            1 + len(coef) + len(scales)
-        ) * np.log(g)
+        total += stats.norm.logpdf(g * coef, 0, precision**-0.5).sum() + (1 + len(coef) + len(scales)) * np.log(g)
         total += stats.t.logpdf(np.r_[p["sigma"], scales], 3, 0, s).sum()
         if self.is_flood:
             heights = stats.expon if self.name == "flood" else stats.norm
-            total += heights.logpdf(p["gamma"], 0, p["lambda"]).sum() + stats.gamma.logpdf(
-                p["lambda"], 7, 0, 1 / 7
-            )
+            total += heights.logpdf(p["gamma"], 0, p["lambda"]).sum() + stats.gamma.logpdf(p["lambda"], 7, 0, 1 / 7)
             for shape, rate in ((p["shape_a"], p["rate_a"]), (p["shape_b"], p["rate_b"])):
                 total += stats.gamma.logpdf(shape, 7, 0, 1 / rate).sum() + stats.norm.logpdf(rate, 7, 1)
             return total
@@ -119,9 +110,7 @@ class Dense:
         if "omega" in p:
             J, V = blocks.pop("delta").shape
             total += stats.norm.logpdf(p["delta"], 0, p["omega"] * self.vectors.ratios ** p["kappa"]).sum()
-            total += stats.t.logpdf(p["omega"], 3, 0, s * np.sqrt(J / V)) + stats.gamma.logpdf(
-                p["kappa"], 2, 0, 1 / 2
-            )
+            total += stats.t.logpdf(p["omega"], 3, 0, s * np.sqrt(J / V)) + stats.gamma.logpdf(p["kappa"], 2, 0, 1 / 2)
         for name, columns in blocks.items():
             if name in p:
                 total += stats.norm.logpdf(p[name], 0, 2.5 * s / columns.std(axis=0, ddof=1)).sum()

@@ -41,8 +41,7 @@ def test_log_determinants(seed, size, standardise):
     np.testing.assert_allclose(field.log_det(shares * field.bounds[1]), exact, atol=1e-6)
     C = leroux.graph.toarray()
     exact = [
-        np.linalg.slogdet(r * (np.diag(C.sum(1).clip(1)) - C) + (1 - r) * np.eye(size))[1] / 2
-        for r in abs(shares)
+        np.linalg.slogdet(r * (np.diag(C.sum(1).clip(1)) - C) + (1 - r) * np.eye(size))[1] / 2 for r in abs(shares)
     ]
     np.testing.assert_allclose(leroux.log_det(abs(shares)), exact, atol=1e-6)
 
@@ -89,9 +88,7 @@ def test_eigenvectors_dense_and_sparse(negative, monkeypatch):
     np.testing.assert_allclose(
         found.ratios * values[0], values[(abs(values) if negative else values) >= 0.6 * values[0]]
     )
-    np.testing.assert_allclose(
-        M @ C @ M @ found.vectors, found.vectors * found.ratios * values[0], atol=1e-10
-    )
+    np.testing.assert_allclose(M @ C @ M @ found.vectors, found.vectors * found.ratios * values[0], atol=1e-10)
     assert moran.candidates(C, 0, False, 200).candidates == np.sum(values > 1e-8)
     monkeypatch.setattr(moran, "DENSE_UP_TO", 10)
     np.testing.assert_allclose(moran.candidates(C, 0.6, negative, 44).vectors, found.vectors, atol=1e-6)

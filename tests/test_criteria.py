@@ -15,9 +15,7 @@ from pyhedonic.results import psis
 def some_draws(fit, count=3):
     """A few draws of the first chain: flat for the package, and by name for the dense version."""
     draws = fit.draws_for("A test")
-    return {name: values[..., :count] for name, values in draws.items()}, [
-        draw_of(fit, 0, k) for k in range(count)
-    ]
+    return {name: values[..., :count] for name, values in draws.items()}, [draw_of(fit, 0, k) for k in range(count)]
 
 
 def dense_deviances(dense, p):
@@ -27,17 +25,13 @@ def dense_deviances(dense, p):
     )
 
 
-@pytest.mark.parametrize(
-    "name, smooth", [*((name, False) for name in MODELS), ("hsar", True), ("flood", True)]
-)
+@pytest.mark.parametrize("name, smooth", [*((name, False) for name in MODELS), ("hsar", True), ("flood", True)])
 def test_deviances_and_dic(name, smooth):
     fit, dense = fitted(name, smooth), Dense(case(name, smooth))
     by_draw = np.array(list(fit.problem.deviances(fit.draws_for("A test")).values()))
     for k in range(4):
         np.testing.assert_allclose(by_draw[:, k], dense_deviances(dense, draw_of(fit, 0, k)), atol=0.01)
-    at_means = dense_deviances(
-        dense, {n: v.to_numpy() for n, v in fit.posterior.mean(("chain", "draw")).items()}
-    )
+    at_means = dense_deviances(dense, {n: v.to_numpy() for n, v in fit.posterior.mean(("chain", "draw")).items()})
     found = fit.dic()
     assert found["kind"].values.tolist() == ["conditional", "complete", "marginal"]
     np.testing.assert_allclose(found["dic"], 2 * by_draw.mean(axis=1) - at_means, atol=0.01)
@@ -60,9 +54,7 @@ def held_out_sales(fit, draws):
 def own_effect_prior(dense, p, area):
     mean, covariance = dense.effects(p)
     precision = np.linalg.inv(covariance)[area]
-    return stats.norm(
-        p["alpha"][area] - precision @ (p["alpha"] - mean) / precision[area], precision[area] ** -0.5
-    )
+    return stats.norm(p["alpha"][area] - precision @ (p["alpha"] - mean) / precision[area], precision[area] ** -0.5)
 
 
 @pytest.mark.parametrize("name", ["multilevel", "hsdm", "hsem", "hcar", "mesf", "hsar_robust"])
@@ -88,9 +80,7 @@ def test_nested_held_out_densities_are_exact():
     fit, dense = fitted("flood"), Dense(case("flood"))
     draws, (p, *_) = some_draws(fit)
     everything = dense.marginal(p)
-    assert held_out_sales(fit, draws)[5, 0] == pytest.approx(
-        everything - dense.marginal(p, np.arange(400) != 5)
-    )
+    assert held_out_sales(fit, draws)[5, 0] == pytest.approx(everything - dense.marginal(p, np.arange(400) != 5))
     for depth, unit in enumerate(dense.unit):
         assert fit.problem.held_out_areas(draws, depth)[2, 0] == pytest.approx(
             everything - dense.marginal(p, unit != 2)
@@ -105,9 +95,7 @@ def test_loo_agrees_with_real_refits(name):
 
     def refitted(left_out):
         posterior = given.but(sales=given.sales[~left_out]).fit(draws=5000).posterior
-        mean = (
-            flat(posterior["beta"]) @ dense.X[left_out].T + flat(posterior["alpha"])[:, dense.area[left_out]]
-        )
+        mean = flat(posterior["beta"]) @ dense.X[left_out].T + flat(posterior["alpha"])[:, dense.area[left_out]]
         nu = flat(posterior["nu"])[:, None] if "nu" in posterior else np.inf
         log_lik = stats.t.logpdf(dense.y[left_out], nu, mean, flat(posterior["sigma"])[:, None]).sum(axis=1)
         return special.logsumexp(log_lik) - np.log(len(log_lik))
@@ -124,9 +112,7 @@ def test_smoothing_matches_arviz():
     log_lik = -np.square(rng.normal(size=(1, 2000, 30)) * np.geomspace(0.02, 1.2, 30) + rng.normal(size=30))
     data = xr.Dataset({"y": (("chain", "draw", "sale"), log_lik)})
     with pytest.warns(UserWarning, match="Pareto"):
-        theirs = azs.loo(
-            xr.DataTree.from_dict({"posterior": data, "log_likelihood": data}), pointwise=True, reff=0.8
-        )
+        theirs = azs.loo(xr.DataTree.from_dict({"posterior": data, "log_likelihood": data}), pointwise=True, reff=0.8)
     held_out, k = psis.leave_one_out(log_lik[0].T.copy(), 0.8)
     np.testing.assert_allclose(held_out, theirs.elpd_i, atol=1e-3)
     np.testing.assert_allclose(k, theirs.pareto_k, atol=1e-3)
@@ -137,7 +123,8 @@ def test_loo_is_arvizs_own_result():
 
     plain = fitted("hedonic")
     theirs = azs.loo(plain.to_arviz(log_likelihood=True), pointwise=True)
-    assert (plain.loo().elpd, plain.loo().se) == pytest.approx((theirs.elpd, theirs.se), abs=0.01)
+    assert plain.loo().elpd == pytest.approx(theirs.elpd, abs=0.01)
+    assert plain.loo().se == pytest.approx(theirs.se, rel=1 / 280)  # its releases differ by N against N - 1
     assert plain.loo().p == pytest.approx(theirs.p, abs=0.3)
     given = awkward("hsar")
     results = {"hsar": fitted("hsar").loo(), "hedonic": given.but(model="hedonic").fit().loo()}
@@ -171,9 +158,7 @@ def test_impacts_match_a_dense_inverse(name, standardised):
 
 def test_compare_orders_fits_and_pairs_their_rows():
     given = awkward("hsar")
-    shuffled = given.but(
-        model="multilevel", sales=given.sales.sample(frac=1, random_state=1).reset_index(drop=True)
-    )
+    shuffled = given.but(model="multilevel", sales=given.sales.sample(frac=1, random_state=1).reset_index(drop=True))
     fits = {"hedonic": given.but(model="hedonic").fit(), "hsar": fitted("hsar"), "shuffled": shuffled.fit()}
     table = ph.compare(fits)
     assert table.index[-1] == "hedonic" and table["elpd_diff"].iloc[0] == 0
@@ -190,9 +175,7 @@ def test_compare_adds_the_jacobian_or_refuses():
     fits = {"ln": fitted("multilevel"), "lg": given.but(formula="log10(price / 1000) ~ x1 + x2 | z1").fit()}
     table = ph.compare(fits)
     assert table["elpd_diff"].max() < 1 and table["dic_marginal_diff"].max() < 1
-    assert table.loc["ln", "elpd_loo"] == pytest.approx(
-        fits["ln"].loo().elpd - np.log(given.sales["price"]).sum()
-    )
+    assert table.loc["ln", "elpd_loo"] == pytest.approx(fits["ln"].loo().elpd - np.log(given.sales["price"]).sum())
     for other, message in (
         (given.but(sales=given.sales[1:]), "same rows"),
         (given.but(sales=given.sales.assign(price=given.sales["price"] * 2)), "same prices"),

@@ -37,23 +37,19 @@ def differences(problem_case, tmp_path):
             ).stan_variables()
 
     points = run(0.8, chains=3, seed=1)
-    free = free or [name for name in program.outputs[: program.outputs.index("smooth_sd") + 1]]
+    free = free or list(program.outputs[: program.outputs.index("smooth_sd") + 1])
     if not stock and dense.is_flood:
         free = program.outputs[: program.outputs.index("effect_raw") + 1]
     for k in range(3):
-        at, p = {n: points[n][k] for n in free}, {n: points[n][k] for n in reported if points[n][k].size}
+        at, p = ({n: points[n][k] for n in names if n in points} for names in (free, reported))
         volume = 0
         if stock:
-            nudged = [
-                at | {n: at[n] + STEP * e.reshape(at[n].shape)} for n in free for e in np.eye(at[n].size)
-            ]
+            nudged = [at | {n: at[n] + STEP * e.reshape(at[n].shape)} for n in at for e in np.eye(at[n].size)]
             moved = run(nudged, chains=len(nudged))
             slopes = np.hstack([(moved[n] - p[n]).reshape(len(nudged), -1) for n in p]) / STEP
             volume = np.linalg.slogdet(slopes)[1]
         elif dense.is_flood:  # its effects are standard normals times their level's tau
-            volume = sum(
-                np.log(tau) * (unit.max() + 1) for tau, unit in zip(p["tau"], dense.unit, strict=True)
-            )
+            volume = sum(np.log(tau) * (unit.max() + 1) for tau, unit in zip(p["tau"], dense.unit, strict=True))
         shift = dense.X.mean(axis=0) @ p["beta"]
         p |= {name: p[name] - shift for name in ("intercept", "alpha", "alpha_outer") if name in p}
         sales = dense.pointwise(p).sum() + dense.effects_density(p) if samples_alpha else dense.marginal(p)

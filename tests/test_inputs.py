@@ -15,11 +15,7 @@ from pyhedonic import fitting
 
 
 def squares(side=3, size=1000, **options):
-    cells = [
-        shapely.box(x * size, y * size, (x + 1) * size, (y + 1) * size)
-        for y in range(side)
-        for x in range(side)
-    ]
+    cells = [shapely.box(x * size, y * size, (x + 1) * size, (y + 1) * size) for y in range(side) for x in range(side)]
     return gpd.GeoDataFrame(
         {"area": range(1, side**2 + 1), "z": np.sqrt(np.arange(side**2))}, geometry=cells, **options
     )
@@ -100,9 +96,7 @@ def test_files_and_graphs_are_matched_by_id(tmp_path):
 def test_order_and_spelling_of_ids_change_nothing(random, in_sales, in_areas):
     case, seeds = awkward("hsdm"), [random.getrandbits(30) for _ in range(2)]
     old = case.options["weights"]
-    links = {
-        a: dict(zip(old.neighbors[a], old.weights[a], strict=True)) for a in random.sample(old.id_order, 40)
-    }
+    links = {a: dict(zip(old.neighbors[a], old.weights[a], strict=True)) for a in random.sample(old.id_order, 40)}
     changed = case.but(
         sales=case.sales.assign(area=case.sales["area"].map(in_sales)).sample(frac=1, random_state=seeds[0]),
         areas=case.areas.assign(area=case.areas["area"].map(in_areas))
@@ -122,9 +116,7 @@ def test_units_change_only_the_matching_coefficient(factor, shift, currency):
         c.problem().collapsed.at(1.2, 0.5).condition(0.3, np.zeros(4), np.full(4, 1e-20))
         for c in (case.but(sales=sales), case)
     )
-    np.testing.assert_allclose(
-        ours.mean * [factor, 1, 1, 1] - [0, 0, 0, np.log(currency)], theirs.mean, atol=1e-7
-    )
+    np.testing.assert_allclose(ours.mean * [factor, 1, 1, 1] - [0, 0, 0, np.log(currency)], theirs.mean, atol=1e-7)
 
 
 def test_long_ids_keep_their_digits():
@@ -141,10 +133,7 @@ def test_points_join_exactly_one_polygon():
         assert bound(points, table).design.sales["area"][:5].tolist() == [1, 1, 1, 9, 5]
     inside = points[points.index % 5 % 4 != 1].iloc[::2].to_crs(4326)
     plain = pd.DataFrame(inside.drop(columns="geometry")).assign(lon=inside.geometry.x, lat=inside.geometry.y)
-    assert (
-        bound(plain, areas).design.sales["area"].tolist()
-        == bound(inside, areas).design.sales["area"].tolist()
-    )
+    assert bound(plain, areas).design.sales["area"].tolist() == bound(inside, areas).design.sales["area"].tolist()
     points.loc[3, "geometry"] = shapely.Point(-5, 0)
     with pytest.raises(ph.InputError, match=r"outside every area in 1 row \(3\)"):
         bound(points, areas)
@@ -183,9 +172,7 @@ def test_unused_levels_and_odd_names():
     sales = sales_in(range(1, 10)).rename(columns={"x": "floor area"})
     sales["kind"] = pd.Categorical(sales["kind"], ["z", "b", "a"])
     sales["rooms"] = pd.array(np.arange(36) % 7, dtype="Int8")
-    design = bound(
-        sales, formula="log(price) ~ kind + `floor area` + I(rooms * 100) + s(`floor area`, k=4)"
-    ).design
+    design = bound(sales, formula="log(price) ~ kind + `floor area` + I(rooms * 100) + s(`floor area`, k=4)").design
     assert design.X.names == ["kind[T.a]", "floor area", "I(rooms * 100)"]
     assert design.X[:][:, 2].max() == 600 and design.X.width == 5
 
@@ -287,12 +274,8 @@ def test_season_and_distance():
     with pytest.raises(ph.InputError, match="not year first"):
         ph.prepare.season(pd.Series(["03/04/2016"]))
     homes = pd.DataFrame({"lon": [10.01, 10.0], "lat": [60, 60.51]}, index=[7, 3])
-    shore = gpd.GeoDataFrame(
-        geometry=[shapely.LineString([(10, 59.5), (10, 60.5)]), shapely.Point(11, 61)], crs=4326
-    )
-    assert ph.prepare.distance_to_nearest(homes, shore).to_dict() == pytest.approx(
-        {7: 558, 3: 1114}, rel=0.005
-    )
+    shore = gpd.GeoDataFrame(geometry=[shapely.LineString([(10, 59.5), (10, 60.5)]), shapely.Point(11, 61)], crs=4326)
+    assert ph.prepare.distance_to_nearest(homes, shore).to_dict() == pytest.approx({7: 558, 3: 1114}, rel=0.005)
 
 
 def test_bundled_sales():

@@ -21,7 +21,8 @@ def changed(tmp_path_factory):
     )
     text = text.replace(
         "generated quantities {",
-        "generated quantities {\n  real scaled = factor * tau;\n  vector[J] gap = alpha - intercept;\n  matrix[2, 3] grid = [[1, 2, 3], [4, 5, 6]];",
+        "generated quantities {\n  real scaled = factor * tau;\n  vector[J] gap = alpha - intercept;\n"
+        "  matrix[2, 3] grid = [[1, 2, 3], [4, 5, 6]];",
     )
     path = tmp_path_factory.mktemp("my models, v2") / "my hsar.stan"
     path.write_text(text)
@@ -59,9 +60,7 @@ def test_a_program_gets_what_it_declares(changed):
     given = awkward("hsar")
     plain, fast = given.textbook().call(ph.stan_data), given.call(ph.stan_data)
     np.testing.assert_allclose(plain["y"], np.log(given.sales["price"]))
-    np.testing.assert_allclose(
-        plain["X"], given.sales[["x1", "x2"]] - given.sales[["x1", "x2"]].mean(), atol=1e-12
-    )
+    np.testing.assert_allclose(plain["X"], given.sales[["x1", "x2"]] - given.sales[["x1", "x2"]].mean(), atol=1e-12)
     assert plain["area"].tolist() == given.sales["area"].tolist()
     assert "within" not in plain and not {"y", "X", "eigenvalues"} & set(fast)
     with pytest.raises(ph.InputError, match="declares 'factor'"):

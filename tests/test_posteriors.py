@@ -157,10 +157,7 @@ def small_market(links, sold, count=30):
     areas = pd.DataFrame({"area": list(links), "z": rng.normal(size=len(links))})
     sales = pd.DataFrame({"area": np.repeat(list(sold), count), "x": rng.normal(size=count * len(sold))})
     sales["price"] = np.exp(
-        12
-        + 0.2 * sales["x"]
-        + np.repeat(rng.normal(0, 0.4, len(sold)), count)
-        + rng.normal(0, 0.1, len(sales))
+        12 + 0.2 * sales["x"] + np.repeat(rng.normal(0, 0.4, len(sold)), count) + rng.normal(0, 0.1, len(sales))
     )
     return {"sales": sales, "areas": areas, "area": "area", "weights": graph(links), "seed": 1}
 

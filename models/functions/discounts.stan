@@ -23,8 +23,10 @@ vector total_impact(vector gamma, vector a, vector b, data vector log_share, dat
   for (k in 1:rows(gamma)) {
     int count = share_start[k + 1] - share_start[k];
     real height = gamma[k];
-    impact[share_start[k]:share_start[k + 1] - 1] = rep_vector(height, count)
-      .* kumaraswamy(segment(log_share, share_start[k], count), a[k], b[k]);
+    if (count > 0) {
+      impact[share_start[k]:share_start[k + 1] - 1] = rep_vector(height, count)
+        .* kumaraswamy(segment(log_share, share_start[k], count), a[k], b[k]);
+    }
     impact[D + k:D + k] = rep_vector(height, 1);
   }
   return csr_matrix_times_vector(size(shares_of.3) - 1, rows(impact), shares_of.1, shares_of.2, shares_of.3, impact);

@@ -35,9 +35,7 @@ def series(function: Callable[..., Array | float], counts: Sequence[int], tolera
         grid = product(*(nodes(count).round(15) for count in counts))
         values = np.array([remembered(*point) for point in grid])
         terms = coefficients(values.reshape(*counts, *values.shape[1:]), len(counts))
-        rough = [
-            axis for axis in range(len(counts)) if not np.abs(terms.take([-2, -1], axis)).max() < tolerance
-        ]
+        rough = [axis for axis in range(len(counts)) if not np.abs(terms.take([-2, -1], axis)).max() < tolerance]
         if not rough:
             return terms
         for axis in rough:

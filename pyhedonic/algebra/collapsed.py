@@ -117,6 +117,4 @@ class Collapsed:
             (above + below) / 2 - middle,
         ]
         signs = np.r_[np.ones(J + 1), -np.ones(P + 1)]
-        return np.column_stack(
-            [(form[: J + 1] * signs).ravel("F") for form in (*forms, np.outer(level, level))]
-        )
+        return np.column_stack([(form[: J + 1] * signs).ravel("F") for form in (*forms, np.outer(level, level))])

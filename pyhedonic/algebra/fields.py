@@ -49,7 +49,8 @@ class Field(ABC):
 
     def score(self, v: Array, inside: Array, rho: Array | float) -> Array:
         """Half the gradient of that form. `inside` is the part of the mean that passes through the filter."""
-        return sum(rho**power * (piece @ v) for power, piece in enumerate(self.pieces))
+        constant, linear, square = (piece @ v for piece in self.pieces)
+        return constant + rho * (linear + rho * square)
 
     @cached_property
     def diagonals(self) -> Array:
@@ -102,9 +103,7 @@ class SAR(Field):
     def __init__(self, W: sparse.csr_array) -> None:
         self.graph, sums = W, W.sum(axis=1)
         # The margin covers the error of the eigenvalue.
-        limit = (
-            1.0 if np.allclose(sums[sums > 0], 1, rtol=1e-12, atol=0) else (1 - 1e-10) / _spectral_radius(W)
-        )
+        limit = 1.0 if np.allclose(sums[sums > 0], 1, rtol=1e-12, atol=0) else (1 - 1e-10) / _spectral_radius(W)
         self.bounds = (-limit, limit)
         self.pieces = [sparse.eye_array(W.shape[0], format="csr"), -(W + W.T), W.T @ W]
 

@@ -43,9 +43,7 @@ def candidates(C: sparse.csr_array, threshold: float, negative: bool, most: int)
 
         operator = LinearOperator(C.shape, product, dtype=float)
         start = np.random.default_rng(0).normal(size=size)
-        values, vectors = eigsh(
-            operator, min(most, size // 2), which="LM" if negative else "LA", v0=start, tol=1e-10
-        )
+        values, vectors = eigsh(operator, min(most, size // 2), which="LM" if negative else "LA", v0=start, tol=1e-10)
     order = np.argsort(-values, kind="stable")
     ratios = values[order] / values.max() if values.max() > 1e-9 else np.zeros(len(values))
     kept = (np.abs(ratios) if negative else ratios) >= max(threshold - 1e-12, 1e-9)

@@ -1,5 +1,7 @@
 """Diagonals and row sums of (I - rho W)^-1 W at many values of rho, with no dense matrix."""
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
@@ -23,12 +25,10 @@ def multipliers(field: SAR, rho: Array, shares: Array | None) -> tuple[Array, Ar
         if pencil and shares is not None:
             # The weighted trace is a derivative of the log-determinant: a complex step gives it exactly.
             return np.array([[pencil.factor(1, -rho, 1e-30j).log_det().imag / 1e-30], [shares @ sums]])
-        diagonal = [
-            factor.solve(W[:, some].toarray())[some].diagonal().copy() for some in blocks(size, size, 1 << 19)
-        ]
+        diagonal = [factor.solve(W[:, some].toarray())[some].diagonal().copy() for some in blocks(size, size, 1 << 19)]
         return np.array([np.concatenate(diagonal), sums])
 
-    def damping(rho: Array | float) -> Array:
+    def damping(rho: Any) -> Array:
         """Takes out the poles at the ends of rho's range, and the units of W."""
         return (field.bounds[1] ** 2 - np.square(rho)) / field.bounds[1]
 

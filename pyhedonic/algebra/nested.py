@@ -33,7 +33,8 @@ class Tree:
 
         Gives the log-determinant, what to subtract from the Gram matrix, and every level's weights.
         """
-        log_det, correction, by_level = 0.0, np.zeros((sums.shape[1],) * 2), []
+        log_det, correction = 0.0, np.zeros((sums.shape[1],) * 2)
+        by_level: list[Array] = []
         for depth in reversed(range(len(ratios))):
             by_level.insert(0, weights)
             kept = 1 / (1 + ratios[depth] ** 2 * weights)

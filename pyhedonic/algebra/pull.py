@@ -22,6 +22,4 @@ class Pull:
     def gain(self, mean: Array | float, variance: Array | float) -> Array:
         """The log likelihood gained on average over that prior."""
         inflation = 1 + self.P * variance
-        return 0.5 * (
-            (self.h**2 * variance + (2 * self.h - self.P * mean) * mean) / inflation - np.log(inflation)
-        )
+        return 0.5 * ((self.h**2 * variance + (2 * self.h - self.P * mean) * mean) / inflation - np.log(inflation))

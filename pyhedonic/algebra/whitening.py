@@ -16,9 +16,7 @@ from pyhedonic.arrays import Array
 from pyhedonic.priors import Priors, listed
 
 
-def find_mode(
-    energy: Callable[[Array], float], start: Array, unit: Array, reach: Array
-) -> tuple[Array, Array]:
+def find_mode(energy: Callable[[Array], float], start: Array, unit: Array, reach: Array) -> tuple[Array, Array]:
     """The minimum of -log density within `reach` of the start, and the covariance that its curvature gives.
 
     `unit` is a rough standard deviation of each coordinate.

@@ -7,8 +7,8 @@ from pyhedonic.flood.answers import (
     property_losses,
     yearly_losses,
 )
-from pyhedonic.flood.shares import exposure, rings
 from pyhedonic.flood.matching import Matches, match, subsample
+from pyhedonic.flood.shares import exposure, rings
 
 __all__ = [
     "Matches", "curves", "exposure", "losses", "lot_and_surroundings", "match", "property_losses", "rings",

@@ -46,8 +46,7 @@ def curves(fit: Fit, exposure: Sequence[float] | None = None) -> xr.Dataset:
     F = kumaraswamy(grid[:, None], draws["shape_a"][:, None], draws["shape_b"][:, None])
     parts = {"F": F, "discount": -np.expm1(-draws["gamma"][:, None] * F)}
     labelled = {
-        name: with_chains(values, fit.posterior, band=problem.bands, exposure=grid)
-        for name, values in parts.items()
+        name: with_chains(values, fit.posterior, band=problem.bands, exposure=grid) for name, values in parts.items()
     }
     observed = {"observed_min": problem.exposure.min(axis=0), "observed_max": problem.exposure.max(axis=0)}
     return xr.Dataset(labelled, {name: ("band", values) for name, values in observed.items()})
@@ -79,9 +78,7 @@ class _Valuation:
         shares = np.empty((len(self.table), len(bands)))
         for k, band in enumerate(bands):
             source = chosen.get(band, band)
-            table, name = (
-                (self.table, source) if isinstance(source, str) else (pd.DataFrame({band: [source]}), band)
-            )
+            table, name = (self.table, source) if isinstance(source, str) else (pd.DataFrame({band: [source]}), band)
             shares[:, k] = columns.shares(table, [name], "properties")[:, 0]
         return shares
 
@@ -104,11 +101,7 @@ class _Valuation:
         # A boundary is known by its full path, as its own id may repeat under other parents.
         path = [*levels[: max((levels.index(n) + 1 for n in names if n in levels), default=0)], *names]
         keys = columns.complete(self.table, path, "properties")
-        keys = (
-            keys[names]
-            if names and len(keys[names].drop_duplicates()) == len(keys.drop_duplicates())
-            else keys
-        )
+        keys = keys[names] if names and len(keys[names].drop_duplicates()) == len(keys.drop_duplicates()) else keys
         group, labels = np.zeros(len(keys), dtype=int), None
         if names:
             grouped = keys.groupby(list(keys.columns), observed=True)
@@ -121,9 +114,7 @@ class _Valuation:
                 add_by_area(total, group[rows][order], part[order])
         sums = {"value": value, "loss": loss, "discount": loss / (value + loss)}
         attrs = {
-            "units": " x ".join(
-                [self.problem.design.formula.response.name, *columns.names(self.problem.floor_area)]
-            )
+            "units": " x ".join([self.problem.design.formula.response.name, *columns.names(self.problem.floor_area)])
         }
         if labels is None:
             return xr.Dataset(
@@ -131,9 +122,7 @@ class _Valuation:
             )
         dim = names[0] if len(names) == 1 else "group"
         flat = ["/".join(map(str, key)) for key in labels] if labels.nlevels > 1 else labels
-        coords = {
-            name: (dim, coordinate(labels.get_level_values(name))) for name in labels.names if name != dim
-        }
+        coords = {name: (dim, coordinate(labels.get_level_values(name))) for name in labels.names if name != dim}
         coords["properties"] = (dim, np.bincount(group))
         return xr.Dataset(
             {name: with_chains(v, self.posterior, **{dim: flat}) for name, v in sums.items()}, coords, attrs
@@ -205,11 +194,7 @@ def lot_and_surroundings(
     dry = {"lot": [band for band in bands if band not in own], "surroundings": own, "both": []}
     cases = [valuation.exposures(dict.fromkeys(names, 0)) for names in dry.values()]
     results = [valuation.totals(case, 0 * case, by) for case in cases]
-    return (
-        xr.concat(results, "flooding")
-        .assign_coords(flooding=coordinate(list(dry)))
-        .transpose("chain", "draw", ...)
-    )
+    return xr.concat(results, "flooding").assign_coords(flooding=coordinate(list(dry))).transpose("chain", "draw", ...)
 
 
 def yearly_losses(
@@ -231,14 +216,10 @@ def yearly_losses(
     index = pd.MultiIndex.from_arrays([keys[property_id], steps])
     if not index.is_unique:
         repeated = keys[property_id][index.duplicated()].unique()
-        raise InputError(
-            f"These properties have several rows in one {year}: {some(repeated)}. Keep one each."
-        )
+        raise InputError(f"These properties have several rows in one {year}: {some(repeated)}. Keep one each.")
     earlier = index.get_indexer(pd.MultiIndex.from_arrays([keys[property_id], steps - 1]))
     if not (counted := earlier >= 0).any():
-        raise InputError(
-            f"No property has rows for two successive values of {year!r}. Give one row a year for each."
-        )
+        raise InputError(f"No property has rows for two successive values of {year!r}. Give one row a year for each.")
     valuation = _Valuation(fit, properties[counted], thin)
     shares = valuation.problem.exposure_of(properties, "properties")
     groups = [year, *columns.names(by)]

@@ -21,8 +21,9 @@ _ALL_PAIRS, _NEAREST = 25_000_000, 100
 
 @dataclass(frozen=True, repr=False)
 class Matches:
-    """`sales` are the matched rows, each once, and `flooded` marks the wet ones. `pairs` has their index labels and their distance.
+    """`sales` are the matched rows, each once, and `flooded` marks the wet ones.
 
+    `pairs` has their index labels and their distance.
     `unmatched` holds the flooded sales left without a partner. `balance` has each covariate's mean among
     flooded and dry sales, and their difference in sds of the flooded sales, before and after.
     """
@@ -81,9 +82,7 @@ def match(
     """
     wet, names = _is_flooded(sales, flooded), columns.names(nearest)
     if wet.all() or not wet.any() or not names:
-        raise InputError(
-            f"Matching needs columns to be `nearest` on, and both flooded and dry sales in {flooded!r}."
-        )
+        raise InputError(f"Matching needs columns to be `nearest` on, and both flooded and dry sales in {flooded!r}.")
     values = columns.numbers(sales, names, "sales")
     scaled = values / np.where(values.std(axis=0) > 0, values.std(axis=0), 1)
     stratum = _strata(sales, exact)
@@ -96,12 +95,10 @@ def match(
             found.append(np.array([ours[a], theirs[b]]))
     a, b = np.hstack(found)
     if not len(a):
-        raise InputError(
-            f"No flooded sale shares its {columns.names(exact)} with a dry one. Match on larger areas."
-        )
+        raise InputError(f"No flooded sale shares its {columns.names(exact)} with a dry one. Match on larger areas.")
 
     spread = values[wet].std(axis=0, ddof=min(1, wet.sum() - 1))
-    balance = {}
+    balance: dict[str, Array] = {}
     for when, (first, second) in {"before": (wet, ~wet), "after": (a, b)}.items():
         means = values[first].mean(axis=0), values[second].mean(axis=0)
         gap = (means[0] - means[1]) / np.where(spread > 0, spread, np.nan)
@@ -110,9 +107,7 @@ def match(
     pairs = pd.DataFrame({"flooded": sales.index[a], "dry": sales.index[b], "distance": distance})
     left_out = np.setdiff1d(np.flatnonzero(wet), a)
     kept = np.union1d(a, b)
-    return Matches(
-        sales.iloc[kept], wet[kept], pairs, sales.iloc[left_out], pd.DataFrame(balance, index=names)
-    )
+    return Matches(sales.iloc[kept], wet[kept], pairs, sales.iloc[left_out], pd.DataFrame(balance, index=names))
 
 
 def subsample(

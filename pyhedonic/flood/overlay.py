@@ -68,9 +68,7 @@ def wet_segments(roads: Array, water: Array) -> Array:
 
 def lengths_within(lots: Array, distance: float, networks: list[Array]) -> Array:
     """For each set of segments, the length within a distance of each lot."""
-    lines = [
-        shapely.linestrings(network) if len(network) else np.empty(0, dtype=object) for network in networks
-    ]
+    lines = [shapely.linestrings(network) if len(network) else np.empty(0, dtype=object) for network in networks]
     indexes = [shapely.STRtree(shapes) for shapes in lines]
 
     def work(some: slice) -> list[Array]:
@@ -81,9 +79,7 @@ def lengths_within(lots: Array, distance: float, networks: list[Array]) -> Array
             lot, piece = index.query(reach, predicate="intersects")
             length = np.linalg.norm(network[piece, 1] - network[piece, 0], axis=1)
             crossing = ~shapely.covers(reach[lot], shapes[piece])
-            length[crossing] = shapely.length(
-                shapely.intersection(reach[lot[crossing]], shapes[piece[crossing]])
-            )
+            length[crossing] = shapely.length(shapely.intersection(reach[lot[crossing]], shapes[piece[crossing]]))
             totals.append(np.bincount(lot, length, len(reach)))
         return totals
 

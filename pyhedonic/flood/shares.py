@@ -48,9 +48,7 @@ def _shapes(table: pd.DataFrame, what: str, crs: pyproj.CRS | None, dimension: i
     """A layer's shapes in the working CRS, repaired where they can be and named where they cannot."""
     layer = geo.reproject(geo.require_geometry(table, what), crs)
     if (invalid := ~layer.is_valid.to_numpy()).any():
-        tell(
-            f"Repaired the invalid geometry of these {what}: {some(layer.index[invalid], int(invalid.sum()))}."
-        )
+        tell(f"Repaired the invalid geometry of these {what}: {some(layer.index[invalid], int(invalid.sum()))}.")
     shapes = geo.repaired(layer)
     if (wrong := (shapely.get_dimensions(shapes) != dimension) | shapely.is_empty(shapes)).any():
         kind = "polygons with an area" if dimension == 2 else "lines with a length"
@@ -59,15 +57,11 @@ def _shapes(table: pd.DataFrame, what: str, crs: pyproj.CRS | None, dimension: i
 
 
 def _boundary_ids(lots: gpd.GeoSeries, name: str, layer: pd.DataFrame) -> Array:
-    labels = columns.complete(
-        layer.reset_index() if name not in layer.columns else layer, [name], f"{name} boundaries"
-    )
+    labels = columns.complete(layer.reset_index() if name not in layer.columns else layer, [name], f"{name} boundaries")
     order = np.argsort(labels[name].to_numpy(), kind="stable")
     position = geo.containing(lots, geo.require_geometry(layer, f"{name} boundaries").iloc[order])
     if (position < 0).any():
-        raise InputError(
-            f"These parcels lie in no {name}: {some(lots.index[position < 0])}. Remove them, or add it."
-        )
+        raise InputError(f"These parcels lie in no {name}: {some(lots.index[position < 0])}. Remove them, or add it.")
     return labels[name].to_numpy()[order][position]
 
 
@@ -101,17 +95,13 @@ def exposure(
     lots = gpd.GeoSeries(_shapes(parcels, "parcels", crs, 2), parcels.index, crs)
     flooded = _shapes(zones, "flood zones", crs, 2)
     codes, scenarios = (
-        pd.factorize(columns.complete(zones, [by], "flood zones")[by], sort=True)
-        if by
-        else (np.zeros(len(zones)), [0])
+        pd.factorize(columns.complete(zones, [by], "flood zones")[by], sort=True) if by else (np.zeros(len(zones)), [0])
     )
     waters = [overlay.tiles(flooded[codes == code]) for code in range(len(scenarios))]
 
     levels = columns.names(boundaries)
     if isinstance(boundaries, Mapping):
-        base = pd.DataFrame(
-            {name: _boundary_ids(lots, name, layer) for name, layer in boundaries.items()}, lots.index
-        )
+        base = pd.DataFrame({name: _boundary_ids(lots, name, layer) for name, layer in boundaries.items()}, lots.index)
     else:
         base = columns.complete(parcels, levels, "parcels")
     base["lot_m2"] = lots.area.to_numpy()
@@ -124,9 +114,7 @@ def exposure(
 
     tables = []
     for k, (scenario, water) in enumerate(zip(scenarios, waters, strict=True)):
-        table = base.assign(
-            **({by: scenario} if by else {}), lot_wet=overlay.wet_share(lots.to_numpy(), water)
-        )
+        table = base.assign(**({by: scenario} if by else {}), lot_wet=overlay.wet_share(lots.to_numpy(), water))
         if roads is not None:
             table["road_wet"] = overlay.snapped(wet[k] / near.clip(1e-300))
         ringed = rings(table, share="lot_wet", area="lot_m2", levels=levels)

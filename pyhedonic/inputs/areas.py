@@ -82,11 +82,7 @@ def from_table(table: pd.DataFrame, levels: list[str], needed: list[str]) -> Are
     """The areas in a user's table of them, with the columns that the formula needs."""
     table = with_id_columns(columns.require_table(table, "areas"), levels)
     require_within("areas", len(table))
-    if (
-        levels[-1] not in table.columns
-        and table.index.name is None
-        and not isinstance(table.index, pd.RangeIndex)
-    ):
+    if levels[-1] not in table.columns and table.index.name is None and not isinstance(table.index, pd.RangeIndex):
         table = table.assign(**{levels[-1]: table.index})
     keys = columns.take(table, levels, "areas")
     if faults := columns.missing(keys):
@@ -131,9 +127,7 @@ def assign(rows: pd.DataFrame, areas: Areas | None, levels: list[str]) -> tuple[
     assert points is not None and areas is not None
     position = geo.containing(points, areas.geometry)
     rows = rows.assign(**{level: areas.paths[level].to_numpy()[position] for level in levels})
-    return rows, {"the location is missing or outside every area": position < 0} if (
-        position < 0
-    ).any() else {}
+    return rows, {"the location is missing or outside every area": position < 0} if (position < 0).any() else {}
 
 
 def filled(areas: Areas, W: sparse.csr_array) -> Areas:

@@ -111,16 +111,12 @@ def shares(table: pd.DataFrame, columns: Iterable[str], what: str) -> Array:
     for name, column in zip(columns, values.T, strict=True):
         if (outside := (column < 0) | (column > 1)).any():
             fault = f"{name!r} is outside [0, 1], with values such as {column[outside][0]:.17g},"
-            raise InputError(
-                f"{describe({fault: outside}, table.index)}. Give shares: divide percentages by 100."
-            )
+            raise InputError(f"{describe({fault: outside}, table.index)}. Give shares: divide percentages by 100.")
     return values
 
 
 def positive(table: pd.DataFrame, column: str, what: str) -> Array:
     values = numbers(table, [column], what)[:, 0]
     if (bad := values <= 0).any():
-        raise InputError(
-            f"In the {what}, {describe({f'{column!r} is not positive': bad}, table.index)}. Correct them."
-        )
+        raise InputError(f"In the {what}, {describe({f'{column!r} is not positive': bad}, table.index)}. Correct them.")
     return values

@@ -102,9 +102,7 @@ def _usable_areas(areas: Areas, part: Part, W: sparse.csr_array | None, notes: l
         notes.append(tell(f"Filled from neighbours: {columns.describe(gaps, areas.ids, 'area')}."))
     if faults := row_faults(areas.table, [part]):
         remedy = "" if W is not None else ", or fill missing numbers from neighbours with fill_areas=True"
-        raise InputError(
-            f"In the areas, {columns.describe(faults, areas.ids, 'area')}. Correct them{remedy}."
-        )
+        raise InputError(f"In the areas, {columns.describe(faults, areas.ids, 'area')}. Correct them{remedy}.")
     return areas
 
 
@@ -133,9 +131,7 @@ def build(
     sales, faults = area_input.assign(sales, known, levels)
     needed = [*parsed.left.columns, *parsed.sale.columns, *sale_columns, *levels]
     sales = columns.take(sales, needed + (parsed.area.columns if known is None else []), "sales")
-    sales, kept = _usable_sales(
-        sales, faults | row_faults(sales, [parsed.left, parsed.sale]), drop_invalid, notes
-    )
+    sales, kept = _usable_sales(sales, faults | row_faults(sales, [parsed.left, parsed.sale]), drop_invalid, notes)
     if known is None:
         known = area_input.from_rows(sales, levels, parsed.area.columns)
 

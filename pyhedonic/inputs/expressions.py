@@ -108,13 +108,7 @@ class Expression:
         found = {}
         for node in self._arithmetic(self.tree):
             values = np.asarray(self.evaluate(node, table))
-            if (
-                values.shape == (len(table),)
-                and values.dtype.kind == "f"
-                and (bad := ~np.isfinite(values)).any()
-            ):
-                inputs = ", ".join(
-                    f"{c} = {table[c].iloc[bad.argmax()]}" for c in dict.fromkeys(self.columns(node))
-                )
+            if values.shape == (len(table),) and values.dtype.kind == "f" and (bad := ~np.isfinite(values)).any():
+                inputs = ", ".join(f"{c} = {table[c].iloc[bad.argmax()]}" for c in dict.fromkeys(self.columns(node)))
                 found[f"{self.source(node)} is not finite (as at {inputs})"] = bad
         return found

@@ -51,9 +51,7 @@ class Formula:
     def require_harmless(self, remedy: str) -> None:
         for expression in (*self.left.expressions, *self.sale.expressions, *self.area.expressions):
             if part := expression.unsafe_part():
-                raise InputError(
-                    f"A saved formula may hold only known transforms and arithmetic, not {part}. {remedy}"
-                )
+                raise InputError(f"A saved formula may hold only known transforms and arithmetic, not {part}. {remedy}")
 
     def step(self, term: str) -> float:
         """The change in a term that people quote: 1% more inside a logarithm, and otherwise one unit."""
@@ -70,9 +68,7 @@ class Formula:
             parsed = formulaic.Formula(text)
         except (FormulaicError, SyntaxError) as error:
             reason = str(error).splitlines()[0].rstrip(".")
-            hint = (
-                "Name the grouping in `area`, or use re(g), in place of (1 | g)." if "|" in reason else _SHAPE
-            )
+            hint = "Name the grouping in `area`, or use re(g), in place of (1 | g)." if "|" in reason else _SHAPE
             raise InputError(f"Cannot read the formula {text!r}: {reason}. {hint}") from None
         left, right = getattr(parsed, "lhs", ()), getattr(parsed, "rhs", ())
         parts = right if isinstance(right, tuple) else (right, formulaic.Formula("1"))

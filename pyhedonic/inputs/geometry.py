@@ -95,9 +95,7 @@ def require_geometry(table: pd.DataFrame, what: str) -> gpd.GeoSeries:
 
 def require_present(geometry: gpd.GeoSeries, what: str) -> None:
     if (absent := (geometry.isna() | geometry.is_empty).to_numpy()).any():
-        raise InputError(
-            f"These {what} have no geometry: {some(geometry.index[absent])}. Supply or remove them."
-        )
+        raise InputError(f"These {what} have no geometry: {some(geometry.index[absent])}. Supply or remove them.")
 
 
 def are_polygons(geometry: gpd.GeoSeries | None) -> bool:

@@ -32,9 +32,7 @@ def offender(node: ast.expr, in_stateful: bool = False) -> ast.AST | None:
             return None
         case ast.Constant(value=str(text)):
             # formulaic pastes a stateful call's own text into a string literal, and then runs that.
-            return (
-                node if set(text) & set("`" + "\"'\\\n\r" * in_stateful) or not text.isprintable() else None
-            )
+            return node if set(text) & set("`" + "\"'\\\n\r" * in_stateful) or not text.isprintable() else None
         case ast.Constant(value=int() | float() | None):
             return None
         case ast.Attribute(value=ast.Name(id=space), attr=member) if member in _MEMBERS.get(space, ()):

@@ -24,9 +24,7 @@ _LINKS = {
 
 def _call(node: ast.expr) -> tuple[str, ast.expr] | None:
     match node:
-        case ast.Call(
-            func=ast.Name(id=name) | ast.Attribute(value=ast.Name(id="np"), attr=name), args=[inner]
-        ):
+        case ast.Call(func=ast.Name(id=name) | ast.Attribute(value=ast.Name(id="np"), attr=name), args=[inner]):
             return name, inner
     return None
 

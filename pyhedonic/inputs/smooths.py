@@ -163,9 +163,7 @@ def te(first: Any, *others: Any, k: int | list[int] = 5, _state: State) -> Array
     if not _state:
         sizes = list(k) if isinstance(k, list | tuple) else [k] * covariates.shape[1]
         if len(sizes) != covariates.shape[1]:
-            raise InputError(
-                f"te() has {covariates.shape[1]} columns and k is {k!r}. Give one k, or one each."
-            )
+            raise InputError(f"te() has {covariates.shape[1]} columns and k is {k!r}. Give one k, or one each.")
         _learn_tensor(covariates, sizes, _state)
     return covariates
 

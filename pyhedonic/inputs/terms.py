@@ -71,9 +71,7 @@ class TermMatrix:
         encoders = self.spec.encoder_state.items()
         return {
             "transforms": self.spec.transform_state,
-            "levels": {
-                name: list(state["categories"]) for name, (_, state) in encoders if "categories" in state
-            },
+            "levels": {name: list(state["categories"]) for name, (_, state) in encoders if "categories" in state},
             "keep": {smooth.name: smooth.keep for smooth in self.smooths},
         }
 
@@ -97,9 +95,7 @@ def _smooth_arguments(expression: Expression) -> list[str] | None:
     root = expression.tree
     if any(is_smooth(node) for node in ast.walk(root) if node is not root):
         raise InputError(f"{expression.text} has a smooth inside another term. A smooth must stand alone.")
-    return (
-        [expression.source(a) for a in root.args] if isinstance(root, ast.Call) and is_smooth(root) else None
-    )
+    return [expression.source(a) for a in root.args] if isinstance(root, ast.Call) and is_smooth(root) else None
 
 
 def _require_known_levels(part: Part, spec: ModelSpec, table: pd.DataFrame) -> None:
@@ -140,7 +136,8 @@ def _evaluate(part: Part, spec: ModelSpec, table: pd.DataFrame, keep: dict[str, 
             raise error.__cause__ from None
         raise InputError(f"Cannot work out the formula's terms. {error}") from error
     spec, values = matrix.model_spec, sparse.csc_array(matrix.__wrapped__, dtype=float)
-    ordinary, smooths, covariates = [], [], []
+    ordinary: list[int] = []
+    smooths, covariates = [], []
     for term, indices in spec.term_indices.items():
         name = term.factors[0].expr
         if not any(factor.expr in arguments for factor in term.factors):
@@ -149,18 +146,13 @@ def _evaluate(part: Part, spec: ModelSpec, table: pd.DataFrame, keep: dict[str, 
             raise InputError(f"{term} crosses a smooth with another term. Use te() for a joint smooth.")
         else:
             state = spec.transform_state[name] if name in spec.transform_state else _state_of(spec, name)
-            smooths.append(
-                Smooth(name, arguments[name], state, keep.get(name, np.arange(len(state["penalty"]))))
-            )
+            smooths.append(Smooth(name, arguments[name], state, keep.get(name, np.arange(len(state["penalty"])))))
             covariates.append(values[:, indices].toarray())
     names = [spec.column_names[index] for index in ordinary]
     if not np.isfinite(values.data).all():
-        faults = {
-            f"{n} is not finite": ~np.isfinite(values[:, k].toarray())
-            for k, n in enumerate(spec.column_names)
-        }
-        found = columns.describe({f: rows for f, rows in faults.items() if rows.any()}, table.index)
-        raise InputError(f"{found}. Correct those rows, or change the term.")
+        faults = {f"{n} is not finite": ~np.isfinite(values[:, k].toarray()) for k, n in enumerate(spec.column_names)}
+        where = columns.describe({f: rows for f, rows in faults.items() if rows.any()}, table.index)
+        raise InputError(f"{where}. Correct those rows, or change the term.")
     return TermMatrix(spec, part, names, values[:, ordinary].tocsr(), smooths, covariates)
 
 
@@ -182,9 +174,7 @@ def _check_levels(part: Part, table: pd.DataFrame) -> None:
             continue
         levels = pd.Series(table[name].unique())
         if not coded and levels.dtype.kind in "Mm":
-            raise InputError(
-                f"{name!r} holds dates. Make a column of years or of days since a start from it."
-            )
+            raise InputError(f"{name!r} holds dates. Make a column of years or of days since a start from it.")
         numeric = levels.astype(str).str.fullmatch(r"\W*\d[\d\s.,']*\W*")
         if not coded and columns.is_text(table[name]) and numeric.mean() > 0.5:
             raise InputError(
@@ -192,9 +182,7 @@ def _check_levels(part: Part, table: pd.DataFrame) -> None:
                 f"Convert it with pandas.to_numeric, or write C({name}) if these are categories."
             )
         if len(levels) == 1:
-            raise InputError(
-                f"{name!r} is constant: it is always {some(levels)}. Remove it from the formula."
-            )
+            raise InputError(f"{name!r} is constant: it is always {some(levels)}. Remove it from the formula.")
         if len(levels) > LIMITS["columns of terms"][0]:
             require_within("columns of terms", len(levels))
 
@@ -211,9 +199,7 @@ def learn(part: Part, table: pd.DataFrame) -> TermMatrix:
 
 def restore(part: Part, state: dict[str, Any], table: pd.DataFrame) -> TermMatrix:
     """The terms again, from their `state`."""
-    encoders = {
-        name: (Factor.Kind.CATEGORICAL, {"categories": levels}) for name, levels in state["levels"].items()
-    }
+    encoders = {name: (Factor.Kind.CATEGORICAL, {"categories": levels}) for name, levels in state["levels"].items()}
     spec = ModelSpec(
         part.terms,
         output="sparse",

@@ -16,9 +16,7 @@ from pyhedonic.plots.style import text
 from pyhedonic.results.fit import Fit
 
 
-def distribution(
-    table: pd.DataFrame, names: str | list[str], *, log: bool = False, by: str | None = None
-) -> Figure:
+def distribution(table: pd.DataFrame, names: str | list[str], *, log: bool = False, by: str | None = None) -> Figure:
     """A histogram of each numeric column and the counts of each other one; with `by`, an outline for each group."""
     names = columns.names(names)
     data = columns.complete(table, [*names, *columns.names(by)], "rows to plot")
@@ -61,9 +59,7 @@ def observed_against_predicted(fit: Fit, sales: pd.DataFrame | None = None, ax: 
     ax.scatter(predicted, actual, color=style.BLUE, **style.dots(len(rows)))
     ax.plot(ends, ends, color="black", linewidth=0.8)
     logged = response.is_log and ends[0] > 0
-    ax.set(
-        xlabel=f"Predicted {text(response.name)}", ylabel=f"Observed {text(response.name)}", aspect="equal"
-    )
+    ax.set(xlabel=f"Predicted {text(response.name)}", ylabel=f"Observed {text(response.name)}", aspect="equal")
     ax.set(
         title="Fitted sales" if sales is None else None,
         **dict.fromkeys(("xscale", "yscale"), "log" if logged else "linear"),
@@ -116,15 +112,19 @@ def predictive_check(fit: Fit) -> Figure:
             {"chain": [0], "draw": range(simulated.shape[1])},
         ),
     }
-    visuals: dict[str, Any] = {
+    visuals: Any = {
         "predictive_dist": {"color": style.BLUE},
         "observed_dist": {"color": "black"},
         "title": False,
     }
     collection = plot_ppc_dist(
-        xr.DataTree.from_dict(groups), kind="kde", num_samples=simulated.shape[1], backend="matplotlib", visuals=visuals,
+        xr.DataTree.from_dict(groups),
+        kind="kde",
+        num_samples=simulated.shape[1],
+        backend="matplotlib",
+        visuals=visuals,
         figure_kwargs={"figsize": (6, 3.8), "layout": "constrained"},
-    )  # fmt: skip
+    )
     figure = collection.viz["figure"].item()
     ax, margin = figure.axes[0], 0.05 * np.ptp(y)
     ax.set(

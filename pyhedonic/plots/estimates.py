@@ -21,17 +21,13 @@ def _dodged(ax: Axes, rows: list[str], tables: dict[str, pd.DataFrame]) -> None:
     for k, (name, table) in enumerate(tables.items()):
         present = table[table.index.isin(rows)]
         shift = (k - (len(tables) - 1) / 2) * 0.7 / len(tables)
-        style.intervals(
-            ax, np.array([rows.index(row) for row in present.index]) + shift, present, k, text(name)
-        )
+        style.intervals(ax, np.array([rows.index(row) for row in present.index]) + shift, present, k, text(name))
     style.name_rows(ax, rows)
 
 
 def _key(figure: Figure, ax: Axes, count: int) -> None:
     if count > 1:
-        figure.legend(
-            *ax.get_legend_handles_labels(), loc="outside upper center", ncols=min(count, 5), frameon=False
-        )
+        figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=min(count, 5), frameon=False)
 
 
 def coefficients(fits: Fits | Fit, parameters: list[str] | None = None, prob: float = 0.9) -> Figure:
@@ -39,9 +35,7 @@ def coefficients(fits: Fits | Fit, parameters: list[str] | None = None, prob: fl
 
     `parameters` are rows of `fit.summary()`; by default the first 32 after the intercept.
     """
-    tables = {
-        name: fit.summary(prob=prob).rename(columns={"mean": "median"}) for name, fit in by_name(fits).items()
-    }
+    tables = {name: fit.summary(prob=prob).rename(columns={"mean": "median"}) for name, fit in by_name(fits).items()}
     known = list(dict.fromkeys(row for table in tables.values() for row in table.index))
     for name in parameters or ():
         require_choice("parameters", name, known)
@@ -69,10 +63,7 @@ def impacts(fits: Fits | Fit, prob: float = 0.9) -> Figure:
     tables = {name: summarize(found, prob).swaplevel() for name, found in draws.items()}
     figure, axes = style.panels(len(terms), 3, (3.4, 2.4))
     for ax, term in zip(axes, terms, strict=True):
-        own = {
-            name: table[table.index.get_level_values(0) == term].droplevel(0)
-            for name, table in tables.items()
-        }
+        own = {name: table[table.index.get_level_values(0) == term].droplevel(0) for name, table in tables.items()}
         _dodged(ax, ["direct", "indirect", "total"], own)
         style.zero_line(ax)
         ax.set_title(f"+1 {text(term)}", fontsize="medium")
@@ -143,7 +134,5 @@ def smooths(fit: Fit, prob: float = 0.9) -> Figure:
             ax.locator_params("x", nbins=5)
         ax.axhline(0, color=style.GREY, linewidth=0.8, zorder=0)
         ax.set(xlabel=text(smooth.arguments[0]), ylabel=f"Contribution to {y}", title=text(smooth.name))
-    figure.supxlabel(
-        f"Posterior medians and {prob:.0%} intervals; surfaces are posterior means", fontsize="medium"
-    )
+    figure.supxlabel(f"Posterior medians and {prob:.0%} intervals; surfaces are posterior means", fontsize="medium")
     return figure

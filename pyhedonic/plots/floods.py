@@ -31,9 +31,7 @@ def flood_curves(fit: Fit, what: str = "discount", prob: float = 0.9) -> Figure:
         ax.set(title=text(name), xlim=(0, 1))
         for axis in (ax.xaxis, ax.yaxis):
             axis.set_major_formatter(PercentFormatter(1))
-    figure.supxlabel(
-        f"Flooded share. Median and {prob:.0%} interval; grey is beyond the data", fontsize="medium"
-    )
+    figure.supxlabel(f"Flooded share. Median and {prob:.0%} interval; grey is beyond the data", fontsize="medium")
     figure.supylabel(
         "Discount from this band alone" if what == "discount" else "Share of the band's full impact",
         fontsize="medium",
@@ -71,9 +69,7 @@ def exposure(table: pd.DataFrame, bands: list[str]) -> Figure:
 def _along_one_dimension(losses: xr.Dataset, what: str, prob: float) -> pd.DataFrame:
     require_choice("what", what, ("loss", "discount", "value"))
     if losses[what].ndim != 3:
-        raise InputError(
-            f"These losses are over {losses[what].dims[2:]}, and the plot needs one such dimension."
-        )
+        raise InputError(f"These losses are over {losses[what].dims[2:]}, and the plot needs one such dimension.")
     return summarize(losses[what], prob)
 
 
@@ -82,9 +78,7 @@ def _label(losses: xr.Dataset, what: str, prob: float) -> str:
     return f"{what.capitalize()}{units}: median and {prob:.0%} interval"
 
 
-def counterfactuals(
-    losses: xr.Dataset, what: str = "loss", prob: float = 0.9, ax: Axes | None = None
-) -> Axes:
+def counterfactuals(losses: xr.Dataset, what: str = "loss", prob: float = 0.9, ax: Axes | None = None) -> Axes:
     """The result of `ph.flood.lot_and_surroundings`, or of `ph.flood.losses` with `by`."""
     table = _along_one_dimension(losses, what, prob)
     ax = style.panel(ax, (6.5, min(1.3 + 0.32 * len(table), 14)))

@@ -71,7 +71,8 @@ def _draw(ax: Axes, shapes: gpd.GeoSeries, colour: Any) -> None:
     if geo.are_polygons(shapes):
         shapes.plot(ax=ax, color=colour, edgecolor="#666666", linewidth=0.15 * (len(shapes) < 3000))
     else:
-        ax.scatter(*geo.centres(shapes).T, c=colour, **style.dots(len(shapes)) | {"alpha": 1})
+        x, y = geo.centres(shapes).T
+        ax.scatter(x, y, c=colour, **style.dots(len(shapes))).set_alpha(None)
 
 
 def value_map(
@@ -106,9 +107,7 @@ def value_map(
 
 def _mappable(table: pd.DataFrame) -> gpd.GeoDataFrame:
     if not isinstance(table, gpd.GeoDataFrame):
-        raise InputError(
-            "This fit's areas have no geometry to map. Pass `areas` as a GeoDataFrame when fitting."
-        )
+        raise InputError("This fit's areas have no geometry to map. Pass `areas` as a GeoDataFrame when fitting.")
     return table
 
 
@@ -124,23 +123,17 @@ def area_map(fit: Fit, what: str = "level", ax: Axes | None = None) -> Axes:
         [name for name in table.select_dtypes("number") if name not in fit.problem.design.areas.levels],
     )
     y, values, scale = response.expression.text, table[what], "diverging"
-    label = {"filter": f"Eigenvector filter ({y})", "u": f"Unexplained area effect u ({y})"}.get(
-        what, f"{what} ({y})"
-    )
+    label = {"filter": f"Eigenvector filter ({y})", "u": f"Unexplained area effect u ({y})"}.get(what, f"{what} ({y})")
     if what == "level":
         values -= values.mean()
         label = f"Area effect against the average area ({y})"
     elif what == "level_sd":
         label, scale = f"Posterior sd of the area effect ({y})", "linear"
     elif what.endswith("_price") or what == "sales":
-        label, scale = (
-            ("Sales", "linear") if what == "sales" else (f"{what[:-6].capitalize()} {response.name}", "log")
-        )
+        label, scale = ("Sales", "linear") if what == "sales" else (f"{what[:-6].capitalize()} {response.name}", "log")
     elif what.startswith(("level", "alpha")):
         scale = "linear"
-    return value_map(
-        table.assign(shown=values), "shown", label=label, scale=scale, unsold=table["sales"] == 0, ax=ax
-    )
+    return value_map(table.assign(shown=values), "shown", label=label, scale=scale, unsold=table["sales"] == 0, ax=ax)
 
 
 def cluster_map(fit: Fit, ax: Axes | None = None, **options: Any) -> Axes:
@@ -150,11 +143,7 @@ def cluster_map(fit: Fit, ax: Axes | None = None, **options: Any) -> Axes:
     ax = _frame(ax, shapes)
     _draw(ax, shapes, table["cluster"].map(_CLUSTERS).fillna("#FFFFFF").to_numpy())
     ax.set_title(f"Clusters of mean {text(fit.problem.design.formula.response.name)} (local Moran's I)")
-    key = [
-        Patch(color=colour, label=name)
-        for name, colour in _CLUSTERS.items()
-        if (table["cluster"] == name).any()
-    ]
+    key = [Patch(color=colour, label=name) for name, colour in _CLUSTERS.items() if (table["cluster"] == name).any()]
     return _finish(ax, shapes, table["sales"] == 0, key)
 
 
@@ -195,9 +184,7 @@ def smooth_map(fit: Fit, term: str | None = None, ax: Axes | None = None, **othe
     require_choice("term", smooth.name, surfaces)
     for name in others:
         require_choice("A fixed column", name, smooth.arguments[2:])
-    fixed = {
-        name: others.get(name, np.median(seen[:, k])) for k, name in enumerate(smooth.arguments) if k > 1
-    }
+    fixed = {name: others.get(name, np.median(seen[:, k])) for k, name in enumerate(smooth.arguments) if k > 1}
     low, high = seen[:, :2].min(axis=0), seen[:, :2].max(axis=0)
     x, y = np.meshgrid(*np.linspace(low, high, 120).T)
     grid = np.column_stack([x.ravel(), y.ravel(), *(np.full(x.size, value) for value in fixed.values())])
@@ -224,6 +211,4 @@ def match_map(matches: Matches, ax: Axes | None = None) -> Axes:
     shapes = geo.in_metres(geo.require_geometry(matches.sales, "matched sales")).centroid
     ax = _frame(ax, shapes)
     _draw(ax, shapes, np.where(matches.flooded, style.BLUE, "#E69F00"))
-    return _finish(
-        ax, shapes, None, [Patch(color=style.BLUE, label="flooded"), Patch(color="#E69F00", label="dry")]
-    )
+    return _finish(ax, shapes, None, [Patch(color=style.BLUE, label="flooded"), Patch(color="#E69F00", label="dry")])

@@ -52,9 +52,7 @@ def amounts(axis: Axis, log_range: tuple[float, float] | None = None) -> None:
     if log_range:
         span = log_range[1] / log_range[0]
         axis.set_major_locator(
-            LogLocator(
-                subs=(1,) if span > 3000 else (1, 3) if span > 30 else (1, 2, 3, 5) if span > 3 else "all"
-            )
+            LogLocator(subs=(1,) if span > 3000 else (1, 3) if span > 30 else (1, 2, 3, 5) if span > 3 else "all")
         )
         axis.set_minor_formatter(NullFormatter())
     axis.set_major_formatter(FuncFormatter(number))
@@ -83,11 +81,7 @@ def band(ax: Axes, x: Array, ends: dict[str, Array]) -> None:
 
 def sample_of(count: int, most: int = MOST_POINTS) -> Array:
     """The positions of all rows or, past `most`, of a fixed random sample."""
-    return (
-        np.arange(count)
-        if count <= most
-        else np.sort(np.random.default_rng(0).choice(count, most, replace=False))
-    )
+    return np.arange(count) if count <= most else np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
 
 def dots(count: int) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from pyhedonic.algebra.fields import Field
 from pyhedonic.algebra.moments import Moments
 from pyhedonic.algebra.moran import Eigenvectors
 from pyhedonic.algebra.pull import Pull
-from pyhedonic.arrays import Array, as_csr, blocks, serial_blas
+from pyhedonic.arrays import Array, as_csr, serial_blas
 from pyhedonic.errors import InputError
 from pyhedonic.inputs.design import Design
 from pyhedonic.inputs.terms import dependent_columns
@@ -128,9 +128,7 @@ class AreaProblem(Problem):
         return super().sampled[0] + terms + areas * spatial, spatial
 
     def axes(self) -> dict[str, Axis]:
-        return super().axes() | {
-            name: (_BLOCKS[name][0], list(b.columns)) for name, b in self.columns.items()
-        }
+        return super().axes() | {name: (_BLOCKS[name][0], list(b.columns)) for name, b in self.columns.items()}
 
     @property
     def state(self) -> dict[str, Any]:
@@ -206,9 +204,7 @@ class AreaProblem(Problem):
     def conditional_deviance(self, draws: Draws) -> Array:
         moments = self.moments
         within = moments.within @ np.r_[-draws["coef"], np.ones((1, len(draws["sigma"])))]
-        squares = np.sum(within**2, axis=0) + self.by_draws(
-            draws, lambda d: moments.n @ self._mean_residuals(d) ** 2
-        )
+        squares = np.sum(within**2, axis=0) + self.by_draws(draws, lambda d: moments.n @ self._mean_residuals(d) ** 2)
         return moments.count * np.log(2 * np.pi * draws["sigma"] ** 2) + squares / draws["sigma"] ** 2
 
     def _effects_deviance(self, draws: Draws) -> Array:
@@ -230,9 +226,7 @@ class AreaProblem(Problem):
         spans = chebyshev.Span(np.arcsinh(ratio / knee)), chebyshev.Span(spatial.logit(draws["rho"]))
 
         def deviance(a: float, b: float) -> Array:
-            reduction = self.collapsed.at(
-                knee * np.sinh(spans[0].point(a)), spatial.rho_at(spans[1].point(b))
-            )
+            reduction = self.collapsed.at(knee * np.sinh(spans[0].point(a)), spatial.rho_at(spans[1].point(b)))
             return reduction.deviance(coef, draws["sigma"])
 
         with serial_blas():
@@ -254,11 +248,7 @@ class AreaProblem(Problem):
 
     def effect_parts(self, draws: Draws) -> dict[str, Array]:
         v, inside = self.split(draws)
-        parts = (
-            {"filter": self.columns["delta"].to_numpy(float) @ draws["delta"]}
-            if "delta" in self.columns
-            else {}
-        )
+        parts = {"filter": self.columns["delta"].to_numpy(float) @ draws["delta"]} if "delta" in self.columns else {}
         if spatial := self.effects.spatial:
             return {"u": spatial.halves(v, inside, draws["rho"])[0]}
         return parts | ({"u": v} if self.effects.random else {})

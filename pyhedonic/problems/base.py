@@ -199,10 +199,10 @@ class Problem(ABC):
     def by_draws(self, draws: Draws, work: Callable[[Draws], Any]) -> Array:
         """`work` on a few draws at a time, joined along the last axis; its temporaries stay small."""
         count, joined = len(draws["sigma"]), None
-        for some in blocks(count, len(self.design.areas), 1 << 18):
-            part = np.asarray(work({name: values[..., some] for name, values in draws.items()}))
+        for few in blocks(count, len(self.design.areas), 1 << 18):
+            part = np.asarray(work({name: values[..., few] for name, values in draws.items()}))
             joined = np.empty((*part.shape[:-1], count)) if joined is None else joined
-            joined[..., some] = part
+            joined[..., few] = part
         assert joined is not None
         return joined
 

@@ -1,5 +1,6 @@
 """The flood models: y = discount * (X beta + alpha[area]) + error, with nested areas."""
 
+import itertools
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
@@ -33,9 +34,7 @@ class FloodProblem(Problem):
         self.bands, self.floor_area, self.only_discounts = bands, floor_area, only_discounts
         self.units = [design.areas.units(depth) for depth in range(len(design.areas.levels))]
         enclosing = [np.zeros(len(design.areas), dtype=int), *(unit for unit, _ in self.units)]
-        self.tree = Tree(
-            [outer[run_starts(inner)] for outer, inner in zip(enclosing, enclosing[1:], strict=False)]
-        )
+        self.tree = Tree([outer[run_starts(inner)] for outer, inner in itertools.pairwise(enclosing)])
         super().__init__(design, priors)
         for band, values in zip(bands, self.exposure.T, strict=True):
             if np.ptp(values) == 0:
@@ -88,9 +87,7 @@ class FloodProblem(Problem):
     def axes(self) -> dict[str, Axis]:
         levels = self.design.areas.levels
         outer = [
-            f"{level}={name}"
-            for level, (_, names) in zip(levels[:-1], self.units, strict=False)
-            for name in names
+            f"{level}={name}" for level, (_, names) in zip(levels[:-1], self.units, strict=False) for name in names
         ]
         by_band: dict[str, Axis] = dict.fromkeys(("gamma", "shape_a", "shape_b"), ("band", self.bands))
         return super().axes() | by_band | {"tau": ("level", levels), "alpha_outer": ("outer_area", outer)}
@@ -117,9 +114,7 @@ class FloodProblem(Problem):
 
     def _with_sums(self, draws: Draws) -> Draws:
         """The draws, and by area the sums of squared residuals, discounted residuals and squared discounts."""
-        sums = self.area_totals(
-            draws, lambda residual, discount: [residual**2, discount * residual, np.square(discount)]
-        )
+        sums = self.area_totals(draws, lambda residual, d: [residual**2, d * residual, np.asarray(d) ** 2])
         return {**draws, **dict(zip(("squares", "h", "P"), sums, strict=True))}
 
     def _increments(self, draws: Draws) -> list[Array]:

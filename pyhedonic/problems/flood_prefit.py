@@ -59,9 +59,7 @@ class _Linear:
 
     def _reduce(self, *ratios: float) -> Reduction:
         log_det, correction, _ = self.problem.tree.reduce(self._sums, self.weights, np.array(ratios))
-        return Reduction(
-            len(self.problem.design.y), self.pilot, log_det, self._gram - correction, np.zeros(0)
-        )
+        return Reduction(len(self.problem.design.y), self.pilot, log_det, self._gram - correction, np.zeros(0))
 
     def parts(self, x: Array) -> tuple[float, Array, Array]:
         """sigma, each tau / sigma and the smooth scales, from their logs."""
@@ -73,9 +71,7 @@ class _Linear:
         level, level_sd = as_array(problem.priors["intercept"])
         extras = np.ones(len(self.pilot) - len(problem.moments.pilot))
         precision = np.r_[problem.sale_precision(smooth_sd), level_sd**-2, extra_precision * extras]
-        return self.reduce(*ratios).condition(
-            sigma, np.r_[problem.sale_prior[0], level, 0 * extras], precision
-        )
+        return self.reduce(*ratios).condition(sigma, np.r_[problem.sale_prior[0], level, 0 * extras], precision)
 
     def energy(self, x: Array) -> float:
         sigma, ratios, smooth_sd = self.parts(x)
@@ -123,17 +119,13 @@ def maps(problem: "FloodProblem") -> dict[str, Any]:
     exposure, y, K = problem.exposure[design.order], design.y[design.order], design.X.width
     knots = np.vstack([np.column_stack([_knots(shares) for shares in exposure.T]), np.ones(B)])
     corners = np.eye(_KNOTS + 1)[1:]
-    hats = np.column_stack(
-        [np.interp(exposure[:, k], np.r_[0, knots[:, k]], c) for k in range(B) for c in corners]
-    )
+    hats = np.column_stack([np.interp(exposure[:, k], np.r_[0, knots[:, k]], c) for k in range(B) for c in corners])
     mean_impact = hats.mean(axis=0)
     hats -= mean_impact
 
     S = problem.penalty.shape[1]
     scales = np.log(np.r_[0.8 * problem.residual_sd, np.full(L, 0.3), np.full(S, problem.residual_sd / 3)])
-    unit = np.r_[
-        (2 * len(y)) ** -0.5, np.minimum(0.5, 2 * np.diff(problem.tree.starts) ** -0.5), np.full(S, 0.4)
-    ]
+    unit = np.r_[(2 * len(y)) ** -0.5, np.minimum(0.5, 2 * np.diff(problem.tree.starts) ** -0.5), np.full(S, 0.4)]
     shapes, impacts = np.r_[np.zeros(2 * B), np.log([7, 7, 1])], np.zeros(B * _KNOTS)
     for _ in range(_ROUNDS):
         discount = np.exp(-hats @ impacts)
@@ -187,7 +179,5 @@ def maps(problem: "FloodProblem") -> dict[str, Any]:
         "curve_likelihood": (curves.precision, curves.pull),
         "mean_impact": mean_impact,
         "scale_map": scale_map,
-        "coef_map": whitening.coefficient_map(
-            centre, middle.precision, moves + [None] * len(impacts), at, penalised
-        ),
+        "coef_map": whitening.coefficient_map(centre, middle.precision, moves + [None] * len(impacts), at, penalised),
     }

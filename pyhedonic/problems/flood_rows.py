@@ -60,9 +60,7 @@ def inputs(problem: "FloodProblem") -> dict[str, Any]:
     partial = (exposure > 0) & (exposure < 1 - 1e-12)
     distinct = [np.unique(shares[inside]) for shares, inside in zip(exposure.T, partial.T, strict=True)]
     starts = np.cumsum([0, *map(len, distinct)])
-    position = np.column_stack(
-        [np.searchsorted(values, x) for values, x in zip(distinct, exposure.T, strict=True)]
-    )
+    position = np.column_stack([np.searchsorted(values, x) for values, x in zip(distinct, exposure.T, strict=True)])
     position = np.where(partial, position + starts[:-1], starts[-1] + np.arange(len(distinct)))
     sale, band = np.nonzero(exposure)
     shape = (len(y), starts[-1] + len(distinct))

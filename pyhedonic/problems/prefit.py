@@ -39,6 +39,8 @@ class Prefit:
     Only the second and third call for a new sparse factorisation.
     """
 
+    mode: Array
+
     def __init__(self, problem: "AreaProblem", collapsed: Collapsed, near: "Prefit | None" = None) -> None:
         self.problem, self.collapsed, self.effects = problem, collapsed, problem.effects
         self._reduce = lru_cache(maxsize=8)(collapsed.at)
@@ -50,14 +52,10 @@ class Prefit:
         self._used = np.r_[True, effects.random, bool(effects.spatial), np.ones(len(others), dtype=bool)]
         start = np.r_[np.log([0.8 * problem.residual_sd, 0.5]), 1.0, np.log(others)]
         sold = np.count_nonzero(moments.n)
-        unit = np.r_[
-            (2 * moments.count) ** -0.5, sold**-0.5, min(1, 4 * sold**-0.5), np.full(len(others), 0.4)
-        ]
+        unit = np.r_[(2 * moments.count) ** -0.5, sold**-0.5, min(1, 4 * sold**-0.5), np.full(len(others), 0.4)]
         reach = np.r_[20, 14, 12, np.full(len(others), 8)]
         start = start[self._used] if near is None else near.mode
-        self.mode, self.covariance = whitening.find_mode(
-            self._energy, start, unit[self._used], reach[self._used]
-        )
+        self.mode, self.covariance = whitening.find_mode(self._energy, start, unit[self._used], reach[self._used])
         self.best = self._variances(self.mode)
 
     def _spread(self, x: Array) -> Array:
@@ -69,18 +67,14 @@ class Prefit:
     def _variances(self, x: Array) -> Variances:
         x, spatial = self._spread(x), self.effects.spatial
         scales, rho = np.exp(x), spatial.rho_at(x[2]) if spatial else 0.0
-        return Variances(
-            scales[0], scales[1] * self.effects.random, rho, *np.split(scales[3:], [self._smooths])
-        )
+        return Variances(scales[0], scales[1] * self.effects.random, rho, *np.split(scales[3:], [self._smooths]))
 
     def _prior(self, at: Variances) -> tuple[Array, Array]:
         mean, sd = self._area_prior
         if self.effects.shrunk:
             shrunk = self.problem.delta_sd(at.shrinkage[0], min(at.shrinkage[1], 15))
             mean, sd = np.r_[mean[:-1], 0 * shrunk, mean[-1]], np.r_[sd[:-1], shrunk, sd[-1]]
-        return np.r_[self.problem.sale_prior[0], mean], np.r_[
-            self.problem.sale_precision(at.smooth_sd), sd**-2
-        ]
+        return np.r_[self.problem.sale_prior[0], mean], np.r_[self.problem.sale_precision(at.smooth_sd), sd**-2]
 
     def conditional(self, at: Variances) -> Conditional:
         return self._reduce(at.ratio, at.rho).condition(at.sigma, *self._prior(at))
@@ -107,9 +101,7 @@ class Prefit:
         best, moments, K = self.best, self.collapsed.moments, len(self.problem.x_sd)
         information = np.diag(self._reduce(best.ratio, best.rho).gram)[:K] / best.sigma**2
         noise = best.sigma * np.sqrt(moments.count / (moments.n @ moments.n))
-        knees = np.r_[
-            best.sigma / 4, noise, whitening.smooth_knees(self.problem.penalty.to_numpy(), information)
-        ]
+        knees = np.r_[best.sigma / 4, noise, whitening.smooth_knees(self.problem.penalty.to_numpy(), information)]
         modes = np.r_[best.sigma, best.ratio * best.sigma, best.smooth_sd]
         present = modes > 0
         return whitening.scale_map(modes[present], np.delete(sd, 2)[: len(modes)][present], knees[present])
@@ -150,7 +142,7 @@ class Prefit:
         centre = rest(best, joint)
         changes: list[Any] = [None] * 3
         coef_slopes, rest_slopes = [0 * middle.mean] * 3, [0 * centre] * 3
-        for feature in np.flatnonzero(self._used[:3]):
+        for feature in np.flatnonzero(self._used[:3]).tolist():
             ends = [(at, self.conditional(at)) for at in (moved(feature, -1), moved(feature, 1))]
             below, above = (Split.of(conditional, kept) for _, conditional in ends)
             step = (ends[1][0].features(knee) - ends[0][0].features(knee))[feature]

@@ -81,9 +81,7 @@ class RobustProblem(AreaProblem):
     def marginal_deviance(self, draws: Draws) -> Array:
         return np.full(len(draws["sigma"]), np.nan)
 
-    def _integrals(
-        self, draws: Draws
-    ) -> Iterator[tuple[int, list[Array], Callable[[], tuple[Array, Array, Array]]]]:
+    def _integrals(self, draws: Draws) -> Iterator[tuple[int, list[Array], Callable[[], tuple[Array, Array, Array]]]]:
         """For each area with a sale: its sales in blocks, and a job that integrates over its effect.
 
         The job gives quadrature nodes as shifts from each draw, their log prior weights, and the log
@@ -110,7 +108,7 @@ class RobustProblem(AreaProblem):
                 log_lik += [self.error_log_density(residual - shift, draws).sum(axis=0) for shift in shifts]
             return shifts, weights, log_lik
 
-        for area in np.flatnonzero(self.moments.n):
+        for area in np.flatnonzero(self.moments.n).tolist():
             parts = [by_area[area][some] for some in blocks(len(by_area[area]), len(draws["sigma"]), 1 << 18)]
             yield area, parts, partial(integrate, area, parts)
 
@@ -134,8 +132,6 @@ class RobustProblem(AreaProblem):
                 inverse += np.exp(term, out=term)
             return rows, -np.log(inverse)
 
-        for parts, (shifts, weights, log_lik) in in_threads(
-            lambda item: (item[1], item[2]()), self._integrals(draws)
-        ):
+        for parts, (shifts, weights, log_lik) in in_threads(lambda item: (item[1], item[2]()), self._integrals(draws)):
             posterior = special.log_softmax(weights + log_lik, axis=0)
             yield from (partial(job, rows, shifts, posterior) for rows in parts)

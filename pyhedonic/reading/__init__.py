@@ -8,6 +8,7 @@ import re
 import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import IO, Any
 
 import geopandas as gpd
 import pandas as pd
@@ -23,7 +24,7 @@ from pyhedonic.reading import cells, layout
 _MAPS = {".gpkg", ".geojson", ".json", ".shp", ".fgb"}
 _SHEETS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _TEXTS = {".csv", ".tsv", ".txt", ".psv", ".tab", ".dat"}
-_PACKED: dict[str, Callable[..., io.IOBase]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
+_PACKED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
 
 
 def _one_of(options: Sequence[str], layer: str | None, likely: Sequence[str], what: str, path: Path) -> str:
@@ -45,7 +46,7 @@ def _folded(name: object) -> str:
     return re.sub(r"[\s_]+", "_", str(name).strip().casefold())
 
 
-def _bounded(stream: io.IOBase) -> bytes:
+def _bounded(stream: IO[bytes]) -> bytes:
     with stream:
         content = stream.read(LIMITS["bytes of text or sheets"][0] + 1)
     require_within("bytes of text or sheets", len(content))
@@ -60,22 +61,14 @@ def _read_map(source: str, layer: str | None, likely: Sequence[str], path: Path)
 def _read_parquet(path: Path) -> pd.DataFrame:
     from pyarrow import parquet
 
-    return (
-        gpd.read_parquet(path)
-        if b"geo" in (parquet.read_schema(path).metadata or {})
-        else pd.read_parquet(path)
-    )
+    return gpd.read_parquet(path) if b"geo" in (parquet.read_schema(path).metadata or {}) else pd.read_parquet(path)
 
 
 def _read_sheet(
     content: bytes, layer: str | None, likely: Sequence[str], path: Path, names: list[str] | None
 ) -> pd.DataFrame:
-    sheets = pd.read_excel(
-        io.BytesIO(content), None, header=None, dtype=object, na_filter=False, engine="calamine"
-    )
-    sheet = sheets[
-        _one_of([name for name, found in sheets.items() if not found.empty], layer, likely, "sheet", path)
-    ]
+    sheets = pd.read_excel(io.BytesIO(content), None, header=None, dtype=object, na_filter=False, engine="calamine")
+    sheet = sheets[_one_of([name for name, found in sheets.items() if not found.empty], layer, likely, "sheet", path)]
     text = sheet.map(lambda cell: cell if isinstance(cell, str) else as_text(cell))
     at = -1 if names else layout.header_row(text.head(60).to_numpy().tolist(), str(path))
     return layout.under_header(text, at, names or text.iloc[at].tolist(), str(path))
@@ -89,14 +82,10 @@ def _renamed(table: pd.DataFrame, wanted: Sequence[str], path: Path) -> pd.DataF
             k for k, label in enumerate(labels) if _folded(label) == _folded(name) and label not in wanted
         ]
         if len(alike) > 1:
-            raise InputError(
-                f"{path} has several columns that could be {name!r}. Rename or remove the others."
-            )
+            raise InputError(f"{path} has several columns that could be {name!r}. Rename or remove the others.")
         labels = [name if k in alike else label for k, label in enumerate(labels)]
     counts = pd.Series(labels, dtype=object).groupby(labels).cumcount()
-    return table.set_axis(
-        [f"{label}_{k + 1}" if k else label for label, k in zip(labels, counts, strict=True)], axis=1
-    )
+    return table.set_axis([f"{label}_{k + 1}" if k else label for label, k in zip(labels, counts, strict=True)], axis=1)
 
 
 def _with_geometry(table: pd.DataFrame) -> pd.DataFrame:
@@ -107,9 +96,7 @@ def _with_geometry(table: pd.DataFrame) -> pd.DataFrame:
             is_json = table[name].dropna().iloc[0].startswith("{")
             shapes = (shapely.from_geojson if is_json else shapely.from_wkt)(text, on_invalid="ignore")
             if not shapely.is_missing(shapes).all():
-                return gpd.GeoDataFrame(
-                    table.drop(columns=name), geometry=shapes, crs=4326 if is_json else None
-                )
+                return gpd.GeoDataFrame(table.drop(columns=name), geometry=shapes, crs=4326 if is_json else None)
     return table
 
 
@@ -159,7 +146,7 @@ def read(
                 source, content = (
                     f"/vsizip/{file}/{member}",
                     b"" if kind in _MAPS else _bounded(archive.open(member)),
-                )  # type: ignore[arg-type]
+                )
         elif kind in _MAPS or kind in (".parquet", ".pq"):
             source = str(file)
         else:

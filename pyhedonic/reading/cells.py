@@ -14,7 +14,8 @@ _SPACE = "[ \u00a0\u202f\u2009'\u2019]"
 _DAY_AND_MONTH = r"(\d{1,2})[/.-](\d{1,2})[/.-](\d{4}|\d{2})(?:[ T].*)?"
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _PLAIN_DATE = (
-    rf"(?i)(?:\d{{4}}[/.-]\d{{1,2}}[/.-]\d{{1,2}}|\d{{1,2}}[ -]{_MONTH}[ ,.-]+\d{{2,4}}|{_MONTH}\.? \d{{1,2}},? \d{{4}})"
+    rf"(?i)(?:\d{{4}}[/.-]\d{{1,2}}[/.-]\d{{1,2}}|\d{{1,2}}[ -]{_MONTH}[ ,.-]+\d{{2,4}}|"
+    rf"{_MONTH}\.? \d{{1,2}},? \d{{4}})"
     r"(?:[ T]\d.*)?"
 )
 
@@ -29,16 +30,12 @@ def _as_numbers(text: pd.Series, decimal: str) -> pd.Series:
     group = "," if decimal == "." else r"\."
     whole = rf"(?:\d*|[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}}|\d{{1,3}}(?:{_SPACE}\d{{3}})+)"
     text = text.str.replace(_CURRENCY, "", regex=True).str.strip().str.replace("\u2212", "-")
-    text = text.str.replace(r"^\((.*)\)$|^(.*\d)-$", r"-\1\2", regex=True).str.replace(
-        r"^([+-]) +", r"\1", regex=True
-    )
-    valid = text.str.fullmatch(rf"[+-]?{whole}(?:[{decimal}]\d*)?(?:[eE][+-]?\d+)? ?%?") & text.str.contains(
-        r"\d"
-    )
+    text = text.str.replace(r"^\((.*)\)$|^(.*\d)-$", r"-\1\2", regex=True).str.replace(r"^([+-]) +", r"\1", regex=True)
+    valid = text.str.fullmatch(rf"[+-]?{whole}(?:[{decimal}]\d*)?(?:[eE][+-]?\d+)? ?%?") & text.str.contains(r"\d")
     digits = text.where(valid).str.replace(f"{group}|{_SPACE}|%", "", regex=True).str.replace(",", ".")
-    return digits.where(~digits.str.fullmatch(r"[+-]?\.?[eE].*").fillna(False).astype(bool)).astype(
-        float
-    ) / np.where(text.str.endswith("%"), 100, 1)
+    return digits.where(~digits.str.fullmatch(r"[+-]?\.?[eE].*").fillna(False).astype(bool)).astype(float) / np.where(
+        text.str.endswith("%"), 100, 1
+    )
 
 
 @dataclass(frozen=True)
@@ -66,9 +63,7 @@ class Column:
             else:
                 marks = [mark for mark in ".," if _as_numbers(numeric.head(20), mark).notna().all()]
                 readings = {mark: v for mark in marks if (v := _as_numbers(numeric, mark)).notna().all()}
-        return cls(
-            str(cells.name), codes, text, {mark: v.reindex(text.index) for mark, v in readings.items()}
-        )
+        return cls(str(cells.name), codes, text, {mark: v.reindex(text.index) for mark, v in readings.items()})
 
     def _numbers(self, decimal: str | None, point_is_usual: bool) -> pd.Series:
         if len(self.readings) == 1 or self.readings["."].equals(self.readings[","]):
@@ -112,25 +107,17 @@ class Column:
         dates = pd.to_datetime(local.astype(object), format="mixed", errors="coerce")
         return None if dates.isna().any() else dates.reindex(self.text.index)
 
-    def values(
-        self, decimal: str | None, point_is_usual: bool, day_first: bool | None, as_text: bool
-    ) -> pd.Series:
+    def values(self, decimal: str | None, point_is_usual: bool, day_first: bool | None, as_text: bool) -> pd.Series:
         distinct = None
         if self.readings:
             distinct = self._numbers(decimal, point_is_usual)
-            distinct = (
-                distinct.astype(np.int64)
-                if ((distinct % 1 == 0) & (distinct.abs() < 2**53)).all()
-                else distinct
-            )
+            distinct = distinct.astype(np.int64) if ((distinct % 1 == 0) & (distinct.abs() < 2**53)).all() else distinct
         elif not as_text and self.text.str.lower().isin(["true", "false"]).all():
             distinct = (self.text.str.lower() == "true").astype(bool)
         elif not as_text:
             distinct = self._dates(day_first)
         distinct = (
-            self.text.astype(object).where(self.text.notna(), np.nan).infer_objects()
-            if distinct is None
-            else distinct
+            self.text.astype(object).where(self.text.notna(), np.nan).infer_objects() if distinct is None else distinct
         )
         return distinct.take(self.codes).reset_index(drop=True)
 
@@ -142,11 +129,7 @@ def typed(
     """Where a column alone is ambiguous, the file's other columns decide if they agree."""
     columns = [Column.of(cells, name in text) for name, cells in table.items()]
     marks = {next(iter(column.readings)) for column in columns if len(column.readings) == 1}
-    orders = {
-        next(iter(order))
-        for column in columns
-        if not column.readings and len(order := column.day_first()) == 1
-    }
+    orders = {next(iter(order)) for column in columns if not column.readings and len(order := column.day_first()) == 1}
     decimal = decimal or (marks.pop() if len(marks) == 1 else None)
     day_first = orders.pop() if day_first is None and len(orders) == 1 else day_first
     values = {}

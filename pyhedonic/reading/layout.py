@@ -25,13 +25,9 @@ def header_row(rows: list[list[str]], name: str) -> int:
     counts = [_filled(row) for row in rows]
     if not any(counts):
         raise InputError(f"{name} is empty.")
-    at = next(
-        k for k, count in enumerate(counts) if count > 0.6 * max(counts) or count >= 2 == max(counts) - 1
-    )
+    at = next(k for k, count in enumerate(counts) if count > 0.6 * max(counts) or count >= 2 == max(counts) - 1)
     following = next((row for row in rows[at + 1 :] if _filled(row)), [])
-    above_values = [
-        looks_like_a_value(a) for a, b in zip(rows[at], following, strict=False) if looks_like_a_value(b)
-    ]
+    above_values = [looks_like_a_value(a) for a, b in zip(rows[at], following, strict=False) if looks_like_a_value(b)]
     if above_values and all(above_values):
         raise InputError(
             f"{name} seems to have no header row: it begins with {some(rows[at], most=4)}. Add a row of "
@@ -56,16 +52,12 @@ def _separator(text: str) -> str:
     return max(",;\t|", key=score)
 
 
-def from_text(
-    content: bytes, name: str, encoding: str | None, names: list[str] | None
-) -> tuple[pd.DataFrame, str]:
+def from_text(content: bytes, name: str, encoding: str | None, names: list[str] | None) -> tuple[pd.DataFrame, str]:
     """The cells as text, on their line numbers, and the separator."""
     encodings = [encoding] if encoding else ["utf_8", "utf_16", "cp1252"]
     decoded = charset_normalizer.from_bytes(content, cp_isolation=encodings, threshold=1).best()
     if decoded is None:
-        raise InputError(
-            f"{name} is not text in {', '.join(encodings)}. Save it as UTF-8, or give its encoding."
-        )
+        raise InputError(f"{name} is not text in {', '.join(encodings)}. Save it as UTF-8, or give its encoding.")
     text = str(decoded).replace("\r\n", "\n").replace("\r", "\n")
     start = text[: 1 << 21]
     separator = _separator(start)
@@ -82,9 +74,7 @@ def from_text(
         )  # fmt: skip
     except pd.errors.ParserError as error:
         reason = str(error).partition("C error: ")[2].strip() or error
-        raise InputError(
-            f"{name} has a broken row ({reason}). Look there for a stray separator or quote."
-        ) from error
+        raise InputError(f"{name} has a broken row ({reason}). Look there for a stray separator or quote.") from error
     return under_header(cells, at, header, name), separator
 
 

@@ -41,9 +41,7 @@ def _table(table: pd.DataFrame, folded_under: str = "") -> Item:
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
     with pd.option_context("display.max_colwidth", None):
-        return Item(
-            "table", folded_under, table.to_html(escape=True, border=0, na_rep="", float_format=number)
-        )
+        return Item("table", folded_under, table.to_html(escape=True, border=0, na_rep="", float_format=number))
 
 
 def _picture(drawn: Any, description: str) -> Item:
@@ -86,13 +84,9 @@ def _accuracy(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
     rows = design.sales.iloc[sample_of(len(design.y))] if holdout is None else holdout
     actual, predicted = design.formula.response.quantity(rows), fit.predict(rows)
     yield Item("heading", "Accuracy")
-    yield Item(
-        "note", "On fitted sales, which flatters the model." if holdout is None else "On the held-out sales."
-    )
+    yield Item("note", "On fitted sales, which flatters the model." if holdout is None else "On the held-out sales.")
     if min(actual.min(), predicted["median"].min()) > 0:
-        yield _table(
-            accuracy.scores(actual, predicted).join(accuracy.ratio_study(actual, predicted).drop(columns="n"))
-        )
+        yield _table(accuracy.scores(actual, predicted).join(accuracy.ratio_study(actual, predicted).drop(columns="n")))
         yield Item("note", "Errors, and the coverage of 90% intervals, are in percent.")
     else:
         yield Item("note", "Some prices or predictions are not positive, so percent errors have no meaning.")
@@ -112,9 +106,7 @@ def _one_fit(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
     yield Item("note", "Posterior means and sds, with 90% intervals from lower to upper.")
     yield _table(fit.summary().rename_axis(None))
     if not stock:
-        yield Item(
-            "note", "The Stan program is not a stock one, so what rests on the stock equations is left out."
-        )
+        yield Item("note", "The Stan program is not a stock one, so what rests on the stock equations is left out.")
         return
     if design.X.smooths:
         yield _picture(plots.smooths(fit), "The smooth terms")
@@ -131,9 +123,7 @@ def _one_fit(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
     if design.areas.geometry is not None and design.areas.geometry.notna().all():
         yield Item("heading", "Maps")
         shown = {"mean_price": "Mean price", "level": "Area effects", "level_sd": "Their uncertainty"}
-        for what, description in (
-            shown | ({"filter": "The filter"} if "delta" in fit.posterior else {})
-        ).items():
+        for what, description in (shown | ({"filter": "The filter"} if "delta" in fit.posterior else {})).items():
             yield _picture(plots.area_map(fit, what), description)
     if design.formula.response.is_invertible:
         yield from _accuracy(fit, holdout)
@@ -143,17 +133,13 @@ def _comparison(fits: dict[str, Fit]) -> Iterator[Item]:
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # the table has the count
         table = compare(fits)
     yield from (_verdict(f"{name}. ", fit) for name, fit in fits.items())
-    yield Item(
-        "note", "Higher elpd and lower DIC are better. A difference within two of its errors is no evidence."
-    )
+    yield Item("note", "Higher elpd and lower DIC are better. A difference within two of its errors is no evidence.")
     yield _table(table.T.rename_axis(columns=None))
     if table["high_k"].any():
         yield Item("note", "high_k counts the sales for which LOO is unreliable.")
     yield _picture(plots.comparison(table), "Each model's distance from the best")
     yield _picture(plots.coefficients(fits), "Estimates across the models")
-    with_impacts = {
-        n: f for n, f in fits.items() if f.has_stock_equations and f.problem.design.area_terms.names
-    }
+    with_impacts = {n: f for n, f in fits.items() if f.has_stock_equations and f.problem.design.area_terms.names}
     if with_impacts:
         yield _picture(plots.impacts(with_impacts), "Impacts across the models")
 

@@ -12,9 +12,7 @@ from pyhedonic.results.summary import interval
 
 def effects(problem: Problem, draws: Draws, posterior: xr.Dataset) -> xr.Dataset:
     parts = {"alpha": draws["alpha"].copy()} | problem.effect_parts(draws)
-    return xr.Dataset(
-        {name: with_chains(v, posterior, area=problem.design.areas.ids) for name, v in parts.items()}
-    )
+    return xr.Dataset({name: with_chains(v, posterior, area=problem.design.areas.ids) for name, v in parts.items()})
 
 
 def table(problem: Problem, draws: Draws, with_parts: bool, prob: float) -> pd.DataFrame:

@@ -16,9 +16,7 @@ Fits = Mapping[str, Fit] | Sequence[Fit]
 
 def by_name(fits: Fits | Fit) -> dict[str, Fit]:
     """Fits under the names given or, for a list, under their models' names."""
-    listed = (
-        list(fits.values()) if isinstance(fits, Mapping) else [fits] if isinstance(fits, Fit) else list(fits)
-    )
+    listed = list(fits.values()) if isinstance(fits, Mapping) else [fits] if isinstance(fits, Fit) else list(fits)
     if not listed or not all(isinstance(fit, Fit) for fit in listed):
         raise InputError("Pass one or more results of ph.fit, as a dict or a list.")
     named = dict(fits) if isinstance(fits, Mapping) else {fit.model.name: fit for fit in listed}
@@ -35,9 +33,7 @@ def row_order(name: str, fit: Fit, first_name: str, first: Fit) -> Array:
             f"{first_name!r} has {len(a.y):,} sales and {name!r} has {len(b.y):,}. Criteria compare only on "
             "the same rows: drop the incomplete ones before fitting either."
         )
-    shared = [
-        column for column in a.sales if column in b.sales and column not in a.areas.levels + b.areas.levels
-    ]
+    shared = [column for column in a.sales if column in b.sales and column not in a.areas.levels + b.areas.levels]
     prices = [design.formula.response.quantity(design.sales) for design in (a, b)]
     orders = [np.arange(len(a.y))]
     if a.sales.index.is_unique and b.sales.index.is_unique:
@@ -57,8 +53,7 @@ def row_order(name: str, fit: Fit, first_name: str, first: Fit) -> Array:
 def _area_order(name: str, fit: Fit, first: Fit, order: Array, level: str | None) -> tuple[Array, Array]:
     """Each sale's place among this fit's sold areas, and where the first fit's areas are among them."""
     ours, theirs = (
-        np.unique(loo.sold_units(f.problem.design, f.depth(level))[0], return_inverse=True)[1]
-        for f in (fit, first)
+        np.unique(loo.sold_units(f.problem.design, f.depth(level))[0], return_inverse=True)[1] for f in (fit, first)
     )
     places = np.empty(theirs.max() + 1, dtype=int)
     places[theirs] = ours[order]
@@ -87,20 +82,12 @@ def compare(fits: Fits, by: str = "sale", level: str | None = None) -> pd.DataFr
         with np.errstate(divide="ignore"):
             jacobian = responses[name].log_jacobian(y) if mixed else np.zeros(len(y))
         if not np.isfinite(jacobian).all():
-            raise InputError(
-                f"The response of {name!r} has no density at a price of 0. Compare like responses."
-            )
+            raise InputError(f"The response of {name!r} has no density at a price of 0. Compare like responses.")
         result = fit.loo(by, level)
-        unit, order = (
-            (np.arange(len(y)), order) if by == "sale" else _area_order(name, fit, first, order, level)
-        )
+        unit, order = (np.arange(len(y)), order) if by == "sale" else _area_order(name, fit, first, order, level)
         pointwise[name] = (result.elpd_i.to_numpy() + np.bincount(unit, jacobian))[order]
         rows[name] = {"p_loo": result.p, "high_k": int((result.pareto_k > result.good_k).sum())}
-        criteria = (
-            fit.dic().to_dataframe()
-            if fit.has_stock_equations
-            else pd.DataFrame(np.nan, KINDS, ["dic", "mcse"])
-        )
+        criteria = fit.dic().to_dataframe() if fit.has_stock_equations else pd.DataFrame(np.nan, KINDS, ["dic", "mcse"])
         for kind in KINDS:
             rows[name][f"dic_{kind}"] = criteria.loc[kind, "dic"] - 2 * jacobian.sum()
             rows[name][f"dic_{kind}_mcse"] = criteria.loc[kind, "mcse"]
@@ -109,9 +96,9 @@ def compare(fits: Fits, by: str = "sale", level: str | None = None) -> pd.DataFr
     shortfall = values.rsub(values[values.sum().idxmax()], axis=0)
     columns = {
         "elpd_loo": values.sum(),
-        "elpd_se": np.sqrt(len(values) * values.var(ddof=0)),
+        "elpd_se": np.sqrt(len(values) * values.var()),
         "elpd_diff": shortfall.sum(),
-        "elpd_diff_se": np.sqrt(len(values) * shortfall.var(ddof=0)),
+        "elpd_diff_se": np.sqrt(len(values) * shortfall.var()),
         "p_loo": table["p_loo"],
         "high_k": table["high_k"],
     }

@@ -64,9 +64,7 @@ class Fit:
         """The priors used. That of `intercept` is for the level at the mean of the sale terms."""
         flat: dict[str, Prior] = {}
         for name, prior in self.problem.priors.items():
-            flat |= (
-                {name: prior} if isinstance(prior, Prior) else {f"{name}[{t}]": p for t, p in prior.items()}
-            )
+            flat |= {name: prior} if isinstance(prior, Prior) else {f"{name}[{t}]": p for t, p in prior.items()}
         return pd.Series(flat, name="prior", dtype=object)
 
     @property
@@ -100,9 +98,7 @@ class Fit:
         names = columns.names(variables)
         for name in names:
             require_choice("variables", name, list(posterior))
-        return summary.estimates(
-            self.problem, posterior[names], self.diagnostics.table, prob, self.has_stock_equations
-        )
+        return summary.estimates(self.problem, posterior[names], self.diagnostics.table, prob, self.has_stock_equations)
 
     def dic(self) -> xr.Dataset:
         """DIC = 2 mean D - D(posterior means), with `p_d` and the Monte Carlo error `mcse`.
@@ -135,18 +131,14 @@ class Fit:
             total = self.diagnostics.chains * self.diagnostics.draws
             efficiency = float(np.nan_to_num(self.diagnostics.table["ess"].mean() / total, nan=1))
             if self.has_stock_equations or "log_likelihood" not in self.idata:
-                result = loo.from_equations(
-                    self.problem, self.draws_for("With no log_lik, LOO"), depth, efficiency
-                )
+                result = loo.from_equations(self.problem, self.draws_for("With no log_lik, LOO"), depth, efficiency)
             else:
                 log_lik = labels.draws_last(self.idata["log_likelihood"].to_dataset()["y"])
                 result = loo.from_log_lik(self.problem.design, log_lik, depth, efficiency)
             self._criteria["loo", depth] = result
         return copy.deepcopy(self._criteria["loo", depth])
 
-    def impacts(
-        self, over: str = "areas", *, percent: bool = False, terms: Sequence[str] | None = None
-    ) -> xr.Dataset:
+    def impacts(self, over: str = "areas", *, percent: bool = False, terms: Sequence[str] | None = None) -> xr.Dataset:
         """Draws of the `direct`, `indirect` and `total` effect on y of one more unit of each area term.
 
         With S = (I - rho W)^-1 (gamma I + theta W), direct is its diagonal and total its row sums.
@@ -178,9 +170,7 @@ class Fit:
         """
         return smooths.contribution(self.problem, self.draws_for("A smooth"), self.posterior, term, at)
 
-    def predict(
-        self, sales: pd.DataFrame, areas: pd.DataFrame | None = None, prob: float = 0.9
-    ) -> pd.DataFrame:
+    def predict(self, sales: pd.DataFrame, areas: pd.DataFrame | None = None, prob: float = 0.9) -> pd.DataFrame:
         """The price that each row would sell for, in the response column's own units.
 
         `median`, `lower` and `upper` are quantiles of the posterior predictive distribution, and so
@@ -204,8 +194,8 @@ class Fit:
         posterior, draws = self.thinned(thin, "A prediction")
         targets = Targets(self.problem, sales, areas)
         prices = predict.sample(targets, draws, self.record.seed if seed is None else seed)
-        prices = labels.with_chains(prices, posterior, sale=labels.row_labels(sales.index))
-        return prices.rename(self.problem.design.formula.response.name)
+        labelled = labels.with_chains(prices, posterior, sale=labels.row_labels(sales.index))
+        return labelled.rename(self.problem.design.formula.response.name)
 
     def thinned(self, thin: int, purpose: str) -> tuple[xr.Dataset, Draws]:
         """Every `thin`-th draw, labelled and flat."""
@@ -234,9 +224,7 @@ class Fit:
         if not (log_likelihood or posterior_predictive):
             return tree
         (posterior, draws), design = self.thinned(thin, "Per-sale draws"), self.problem.design
-        require_within(
-            "values in one result", len(design.y) * posterior.sizes["chain"] * posterior.sizes["draw"]
-        )
+        require_within("values in one result", len(design.y) * posterior.sizes["chain"] * posterior.sizes["draw"])
         residual = self.problem.residuals(draws, slice(None))[0]
         groups = {}
         if log_likelihood:
@@ -245,9 +233,7 @@ class Fit:
             errors = self.problem.errors(draws, len(residual), np.random.default_rng(self.record.seed))
             groups["posterior_predictive"] = design.y[:, None] - residual + errors
         for name, values in groups.items():
-            tree[name] = labels.with_chains(values, posterior, sale=labels.sale_labels(design)).to_dataset(
-                name="y"
-            )
+            tree[name] = labels.with_chains(values, posterior, sale=labels.sale_labels(design)).to_dataset(name="y")
         return tree
 
     def describe(self) -> list[str]:
@@ -255,9 +241,7 @@ class Fit:
         design, checks = self.problem.design, self.diagnostics
         empty = int((self.problem.moments.n == 0).sum())
         program = f" (from {self.model.stan_file})" if self.model.stan_file else ""
-        size = f"{len(design.y):,} sales in {len(design.areas):,} areas" + f" ({empty:,} with no sale)" * (
-            empty > 0
-        )
+        size = f"{len(design.y):,} sales in {len(design.areas):,} areas" + f" ({empty:,} with no sale)" * (empty > 0)
         run = f"{checks.chains} chains of {checks.draws:,} draws, seed {self.record.seed}"
         return [
             f"{self.model.name}{program}: {self.formula}",

@@ -35,10 +35,11 @@ def _in_user_units(problem: Problem, variables: dict[str, Array]) -> dict[str, A
     if beta is None or beta.shape[2:] != (X.width,):
         return variables
     shift = beta @ problem.moments.x_mean
-    if (intercept := variables.get("intercept")) is not None and intercept.ndim == 2:
-        intercept -= shift
-    if (alpha := variables.get("alpha")) is not None and alpha.shape[2:] == (len(problem.design.areas),):
-        alpha -= shift[..., None]
+    axes = problem.axes()
+    for name in ("intercept", "alpha", "alpha_outer"):
+        shape = (len(axes[name][1]),) if name in axes else ()
+        if name in variables and variables[name].shape[2:] == shape:
+            variables[name] -= shift[..., None] if shape else shift
     return variables | {"beta": beta[..., : len(X.names)], "smooth_coef": beta[..., len(X.names) :]}
 
 
@@ -86,16 +87,12 @@ def draws_last(variable: xr.DataArray) -> Array:
 
 class _Draws(dict[str, Array]):
     def __missing__(self, name: str) -> Array:
-        raise InputError(
-            f"The stock equations need {name!r}, which this Stan program does not give. Restore it."
-        )
+        raise InputError(f"The stock equations need {name!r}, which this Stan program does not give. Restore it.")
 
 
 def flat_draws(problem: Problem, posterior: xr.Dataset) -> Draws:
     count = posterior.sizes["chain"] * posterior.sizes["draw"]
-    draws = _Draws(
-        {name: np.zeros((0, count)) for name, (_, labels) in problem.axes().items() if not len(labels)}
-    )
+    draws = _Draws({name: np.zeros((0, count)) for name, (_, labels) in problem.axes().items() if not len(labels)})
     draws |= {str(name): draws_last(variable) for name, variable in posterior.items()}
     draws["coef"] = np.concatenate([draws["beta"], draws["smooth_coef"]])
     return draws
@@ -104,9 +101,7 @@ def flat_draws(problem: Problem, posterior: xr.Dataset) -> Draws:
 def with_chains(values: Array, posterior: xr.Dataset, **axes: object) -> xr.DataArray:
     """Label an array whose last axis runs over the draws. `axes` gives the other dimensions' labels."""
     shaped = values.reshape(*values.shape[:-1], posterior.sizes["chain"], posterior.sizes["draw"])
-    coords = {dim: coordinate(labels) for dim, labels in axes.items()} | {
-        d: posterior[d].to_numpy() for d in SAMPLE
-    }
+    coords = {dim: coordinate(labels) for dim, labels in axes.items()} | {d: posterior[d].to_numpy() for d in SAMPLE}
     return xr.DataArray(shaped, dims=list(coords), coords=coords).transpose(*SAMPLE, ...)
 
 

@@ -25,9 +25,7 @@ def _blank_result() -> Any:
     """A real result to fill in: ArviZ's constructor for it differs between releases."""
     from arviz_stats import loo
 
-    noise = xr.Dataset(
-        {"y": ((*labels.SAMPLE, "sale"), np.random.default_rng(0).normal(0, 0.1, (1, 200, 2)))}
-    )
+    noise = xr.Dataset({"y": ((*labels.SAMPLE, "sale"), np.random.default_rng(0).normal(0, 0.1, (1, 200, 2)))})
     result = loo(xr.DataTree.from_dict({"posterior": noise, "log_likelihood": noise}), pointwise=True)
     arrays = [f.name for f in dataclasses.fields(result) if isinstance(getattr(result, f.name), xr.DataArray)]
     return dataclasses.replace(result, **dict.fromkeys(arrays))
@@ -35,7 +33,7 @@ def _blank_result() -> Any:
 
 def as_elpd(pointwise: xr.DataArray, like: Any, **changes: Any) -> Any:
     """An ELPD result with these pointwise values."""
-    spread = float(np.sqrt(pointwise.size * pointwise.var()))
+    spread = float(np.sqrt(pointwise.size * pointwise.var(ddof=1)))
     totals = {
         "elpd": float(pointwise.sum()),
         "se": spread,
@@ -66,9 +64,7 @@ def _result(jobs: Jobs, dim: str, names: Array, draws: int, efficiency: float, i
             stacklevel=4,
         )
     p = in_sample - float(held_out.sum())
-    return as_elpd(
-        held_out, _blank_result(), p=p, n_samples=draws, pareto_k=k, good_k=good_k, warning=poor > 0
-    )
+    return as_elpd(held_out, _blank_result(), p=p, n_samples=draws, pareto_k=k, good_k=good_k, warning=poor > 0)
 
 
 def _in_blocks(log_lik: Array) -> Jobs:
@@ -84,9 +80,7 @@ def sold_units(design: Design, depth: int) -> tuple[Array, Array, Array]:
 
 def _in_sample(log_lik: Array) -> float:
     """The summed log of the mean likelihood, from which p_loo is measured."""
-    return float(
-        sum(np.sum(logsumexp(log_lik[rows], 1) - np.log(log_lik.shape[1])) for rows in blocks(*log_lik.shape))
-    )
+    return float(sum(np.sum(logsumexp(log_lik[rows], 1) - np.log(log_lik.shape[1])) for rows in blocks(*log_lik.shape)))
 
 
 def _by_unit(design: Design, depth: int, by_area: Array) -> Array:
@@ -105,9 +99,7 @@ def from_equations(problem: Problem, draws: Draws, depth: int | None, efficiency
             return _in_sample(problem.error_log_density(problem.residuals(few, rows)[0], few))
 
         in_sample = sum(in_threads(density, problem.sale_blocks(few)))
-        return _result(
-            problem.held_out_sales(draws), "sale", labels.sale_labels(design), count, efficiency, in_sample
-        )
+        return _result(problem.held_out_sales(draws), "sale", labels.sale_labels(design), count, efficiency, in_sample)
     _, sold, names = sold_units(design, depth)
     (by_area,) = problem.area_totals(few, lambda residual, _: [problem.error_log_density(residual, few)])
     jobs = _in_blocks(problem.held_out_areas(draws, depth)[sold])

@@ -30,7 +30,7 @@ def _scores(values: Array, order: Array, table: Array) -> Array:
 def _r_hat(z: Array) -> Array:
     length, means = z.shape[2], z.mean(axis=2)
     within = (np.einsum("pcd,pcd->pc", z, z) - length * means**2).mean(axis=1) / (length - 1)
-    return np.sqrt(means.var(axis=1, ddof=1) / within + (length - 1) / length)
+    return np.sqrt(means.var(axis=1, ddof=1) / within.clip(1e-300) + (length - 1) / length)
 
 
 def _ess(z: Array) -> Array:

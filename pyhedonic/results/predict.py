@@ -48,6 +48,8 @@ def quantiles(targets: Targets, draws: Draws, prob: float) -> pd.DataFrame:
         # The stand-ins are moved and stretched to the mean and spread of all the draws.
         centre, few = value.mean(axis=1, keepdims=True), value[:, some]
         value -= centre
+        if not problem.normal_errors:
+            few.sort(axis=1)  # the errors' scales then fall evenly along them
         few -= few.mean(axis=1, keepdims=True)
         stretch = np.sqrt(np.einsum("rs,rs->r", value, value) / value.shape[1] / few.var(axis=1).clip(1e-300))
         mean, variance = (

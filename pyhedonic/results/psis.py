@@ -16,9 +16,7 @@ def _fit_pareto(excess: Array) -> tuple[Array, Array]:
     quartile = excess[:, [int(count / 4 + 0.5) - 1]]
     theta = 1 / excess[:, -1:] + (1 - np.sqrt(points / (np.arange(points) + 0.5))) / (3 * quartile)
     # Single precision is enough for the grid's weights, and this is where the time goes.
-    grid = np.einsum(
-        "ng,nt->ngt", (-theta * quartile).astype(np.float32), (excess / quartile).astype(np.float32)
-    )
+    grid = np.einsum("ng,nt->ngt", (-theta * quartile).astype(np.float32), (excess / quartile).astype(np.float32))
     shapes = np.log1p(grid, out=grid).mean(axis=2).astype(float)
     profile = np.nan_to_num(count * (np.log(-theta / shapes) - shapes - 1), nan=-np.inf, posinf=-np.inf)
     best = np.sum(theta * special.softmax(profile, axis=1), axis=1)

@@ -28,17 +28,13 @@ def contribution(
         )
         points = points.round() if smooth.pooled else points
         shown = [smooth.state["levels"]] if smooth.pooled else points.T
-        coords = {
-            name: ("point", coordinate(values)) for name, values in zip(smooth.arguments, shown, strict=True)
-        }
+        coords = {name: ("point", coordinate(values)) for name, values in zip(smooth.arguments, shown, strict=True)}
         labels = np.arange(len(points))
     else:
         # The other terms' columns are borrowed from a fitted sale; they do not enter this term.
         needed = next(e.columns() for e in design.formula.sale.expressions if e.text == smooth.name)
         rows = design.sales.iloc[np.zeros(len(at), dtype=int)].set_axis(at.index)
-        rows = rows.assign(
-            **{name: column.array for name, column in columns.take(at, needed, "points").items()}
-        )
+        rows = rows.assign(**{name: column.array for name, column in columns.take(at, needed, "points").items()})
         if faults := row_faults(rows, [design.formula.sale]):
             raise InputError(f"In the points, {columns.describe(faults, at.index)}. Correct or remove them.")
         points, coords, labels = design.X.on(rows).covariates[position], {}, row_labels(at.index)

@@ -17,9 +17,7 @@ def tails(prob: float) -> list[float]:
 
 def interval(values: Array, prob: float) -> dict[str, Array]:
     """The median and equal-tailed interval along the last axis."""
-    return dict(
-        zip(("median", "lower", "upper"), np.quantile(values, [0.5, *tails(prob)], axis=-1), strict=True)
-    )
+    return dict(zip(("median", "lower", "upper"), np.quantile(values, [0.5, *tails(prob)], axis=-1), strict=True))
 
 
 def summarize(draws: xr.Dataset | xr.DataArray, prob: float = 0.9) -> pd.DataFrame:
@@ -35,9 +33,7 @@ def summarize(draws: xr.Dataset | xr.DataArray, prob: float = 0.9) -> pd.DataFra
     return pd.DataFrame(interval(draws_last(draws).reshape(len(index), -1), prob), index=index)
 
 
-def estimates(
-    problem: Problem, posterior: xr.Dataset, mixing: pd.DataFrame, prob: float, stock: bool
-) -> pd.DataFrame:
+def estimates(problem: Problem, posterior: xr.Dataset, mixing: pd.DataFrame, prob: float, stock: bool) -> pd.DataFrame:
     response = problem.design.formula.response
     tables = []
     for name, variable in posterior.items():
@@ -48,9 +44,7 @@ def estimates(
         columns |= {"lower": ends["lower"], "upper": ends["upper"]}
         columns |= {check: mixing[check].reindex(names).to_numpy() for check in mixing}
         if response.is_log and stock and name in problem.price_effects:
-            step = np.array(
-                [problem.design.formula.step(term) for term in variable[variable.dims[-1]].to_numpy()]
-            )
+            step = np.array([problem.design.formula.step(term) for term in variable[variable.dims[-1]].to_numpy()])
             with np.errstate(over="ignore"):
                 percent = [response.percent(step * ends[end]) for end in ends]
             columns |= dict(zip(("percent", "percent_lower", "percent_upper"), percent, strict=True))

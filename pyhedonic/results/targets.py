@@ -27,7 +27,7 @@ def _require_rowwise(fitted: TermMatrix, table: pd.DataFrame) -> None:
     try:
         alone = np.vstack([fitted.on(table.iloc[[row]])[:] for row in sample])
     except InputError:
-        alone = np.nan
+        alone = np.array(np.nan)
     if not np.allclose(alone, fitted[sample]):
         raise InputError(
             "A term of this formula depends on other rows, so it would mean something else for new ones. "
@@ -57,14 +57,10 @@ class Targets:
         self.table, faults = area_input.assign(table, polygons, levels)
         rows = columns.take(self.table, [*part.columns, *levels], "rows to value")
         if faults := faults | row_faults(rows, [part]):
-            raise InputError(
-                f"In the rows to value, {columns.describe(faults, table.index)}. Correct or remove them."
-            )
+            raise InputError(f"In the rows to value, {columns.describe(faults, table.index)}. Correct or remove them.")
         _require_rowwise(design.X, design.sales)
         self.rows, self.X = rows, design.X.on(rows)
-        self.exposure = (
-            problem.exposure_of(table, "rows to value") if needs_exposure else np.zeros((len(table), 0))
-        )
+        self.exposure = problem.exposure_of(table, "rows to value") if needs_exposure else np.zeros((len(table), 0))
         pooled = {smooth.name for smooth in self.X.smooths if smooth.pooled}
         self._groups = {e.text: e.first_argument(rows) for e in part.expressions if e.text in pooled}
         self.units = design.areas.locate(rows)
@@ -85,18 +81,14 @@ class Targets:
         if not needed:
             return
         if given is None and not set(needed) <= set(strangers.columns):
-            raise InputError(
-                f"The areas {some(unknown)} are new, and need {some(needed)}. Pass them in `areas`."
-            )
+            raise InputError(f"The areas {some(unknown)} are new, and need {some(needed)}. Pass them in `areas`.")
         given = given or area_input.from_rows(strangers, levels, needed)
         position = given.locate(strangers)[:, -1]
         if (position < 0).any():
             raise InputError(f"`areas` lacks {ids.mismatch(strangers[levels[-1]][position < 0], given.ids)}")
         used, which = np.unique(position, return_inverse=True)
         if faults := row_faults(given.table.iloc[used], [design.formula.area]):
-            raise InputError(
-                f"In the areas, {columns.describe(faults, given.ids[used], 'area')}. Correct them."
-            )
+            raise InputError(f"In the areas, {columns.describe(faults, given.ids[used], 'area')}. Correct them.")
         _require_rowwise(design.area_terms, design.areas.table)
         self._terms[self.new] = (design.area_terms.on(given.table.iloc[used])[:] - design.z_mean)[which]
 
@@ -123,9 +115,7 @@ class Targets:
             mean, variances = self.problem.effects_elsewhere(draws, units[new], self._terms[rows[new]])
             value[new] += mean
             levels = self.problem.design.areas.levels
-            unknown += [
-                (units[:, k] < 0, variances[k], self.rows[levels[: k + 1]]) for k in range(len(levels))
-            ]
+            unknown += [(units[:, k] < 0, variances[k], self.rows[levels[: k + 1]]) for k in range(len(levels))]
         scales = list(self.problem.penalty.columns)
         for smooth, codes in zip(self.X.smooths, self.X.covariates, strict=True):
             if smooth.pooled:

@@ -78,10 +78,7 @@ def _zones(extent: Array, years: Sequence[int], rng: np.random.Generator) -> gpd
     contours = contourpy.contour_generator(x, y, ground, fill_type="OuterOffset")
     shapes = []
     for level in np.quantile(ground, np.linspace(0.15, 0.27, len(years))):
-        rings = [
-            np.split(points, offsets[1:-1])
-            for points, offsets in zip(*contours.filled(-99, level), strict=True)
-        ]
+        rings = [np.split(points, offsets[1:-1]) for points, offsets in zip(*contours.filled(-99, level), strict=True)]
         shapes.append(shapely.MultiPolygon([(outer, holes) for outer, *holes in rings]))
     return _layer(shapely.make_valid(shapes, method="structure"), year=list(years))
 
@@ -101,18 +98,13 @@ def coast(
     a smooth function of place, year, distance to the shore, floor area, lot area and year built.
     """
     if len(counts) != 4 or sorted(counts) != list(counts) or counts[0] < 1 or counts[-1] < 4:
-        raise InputError(
-            f"counts is {counts!r}. Give four rising numbers: counties, tracts, block groups, blocks."
-        )
+        raise InputError(f"counts is {counts!r}. Give four rising numbers: counties, tracts, block groups, blocks.")
     require_within("areas", counts[-1])
     rng, years = np.random.default_rng(seed), list(years)
     corners, ids = _blocks(counts, rng)
     extent = corners.max(axis=0) + _BLOCK
     # Two rows of four lots, of uneven widths, inside the streets.
-    edges = (
-        10
-        + np.cumsum(np.c_[np.zeros(2 * len(ids)), rng.dirichlet(np.full(4, 12), 2 * len(ids))], axis=1) * 220
-    )
+    edges = 10 + np.cumsum(np.c_[np.zeros(2 * len(ids)), rng.dirichlet(np.full(4, 12), 2 * len(ids))], axis=1) * 220
     x, y = np.repeat(corners, 8, axis=0).T
     south = y + 10 + 90 * np.tile(np.repeat([0, 1], 4), len(ids))
     lots = shapely.box(x + edges[:, :-1].ravel(), south, x + edges[:, 1:].ravel(), south + 90)
@@ -134,9 +126,7 @@ def coast(
     wet = flood.exposure(parcels, zones, by="year", boundaries=LEVELS, roads=roads, coast=shoreline)
     properties = houses.join(wet).reset_index(drop=True)
     if not 0 < sales <= len(properties):
-        raise InputError(
-            f"sales is {sales!r}, and there are {len(properties):,} parcel-years. Add blocks or years."
-        )
+        raise InputError(f"sales is {sales!r}, and there are {len(properties):,} parcel-years. Add blocks or years.")
     sold = properties.iloc[np.sort(rng.choice(len(properties), sales, replace=False))].reset_index(drop=True)
 
     heights = {band: curve[0] for band, curve in _CURVES.items()}
@@ -154,12 +144,9 @@ def coast(
         20 * np.exp((sold["year_built"] - years[0]) / 25)
         + rng.normal(0, 6, len(years))[np.searchsorted(years, sold["year"])]
     )
-    value += sum(
-        rng.normal(0, tau[level], count)[sold[level] - 1] for level, count in zip(LEVELS, counts, strict=True)
-    )
+    value += sum(rng.normal(0, tau[level], count)[sold[level] - 1] for level, count in zip(LEVELS, counts, strict=True))
     impact = sum(
-        heights[band] * kumaraswamy(sold[band].to_numpy(), *np.array(shape[1:]))
-        for band, shape in _CURVES.items()
+        heights[band] * kumaraswamy(sold[band].to_numpy(), *np.array(shape[1:])) for band, shape in _CURVES.items()
     )
     sold["price_per_sqft"] = value * np.exp(-impact) + rng.normal(0, sigma, sales)
     truth = {
@@ -172,7 +159,6 @@ def coast(
         "loss": float(np.sum(value * -np.expm1(-impact) * sold["floor_area"])),
     }
     boundaries = {
-        level: blocks[[level, "geometry"]].dissolve(level, as_index=False, method="coverage")
-        for level in LEVELS
+        level: blocks[[level, "geometry"]].dissolve(level, as_index=False, method="coverage") for level in LEVELS
     }
     return Coast(parcels, roads, boundaries, zones, shoreline, properties, sold, list(_CURVES), truth)

@@ -35,9 +35,7 @@ def _map(count: int, rng: np.random.Generator) -> gpd.GeoDataFrame:
     outline = lattice_hexagons(np.c_[2 * column + row % 2, 3 * row], 1000)
     seeds = shapely.get_coordinates(shapely.centroid(outline)) + rng.uniform(-300, 300, (count, 2))
     frame = shapely.box(*shapely.total_bounds(outline))
-    cells = shapely.get_parts(
-        shapely.voronoi_polygons(shapely.multipoints(seeds), extend_to=frame, ordered=True)
-    )
+    cells = shapely.get_parts(shapely.voronoi_polygons(shapely.multipoints(seeds), extend_to=frame, ordered=True))
     return gpd.GeoDataFrame({"area": np.arange(1, count + 1)}, geometry=shapely.intersection(cells, frame))
 
 
@@ -65,14 +63,8 @@ def market(
         raise InputError("market() needs an area model, and a share of empty areas from 0 to under 1.")
     require_within("sales", sales)
     require_within("areas", len(areas) if isinstance(areas, pd.DataFrame) else areas)
-    table = (
-        areas.assign(area=np.arange(1, len(areas) + 1))
-        if isinstance(areas, pd.DataFrame)
-        else _map(areas, rng)
-    )
-    x, z = (
-        [f"{letter}{k + 1}" for k in range(count)] for letter, count in (("x", sale_terms), ("z", area_terms))
-    )
+    table = areas.assign(area=np.arange(1, len(areas) + 1)) if isinstance(areas, pd.DataFrame) else _map(areas, rng)
+    x, z = ([f"{letter}{k + 1}" for k in range(count)] for letter, count in (("x", sale_terms), ("z", area_terms)))
     table = table.assign(**{name: rng.normal(size=len(table)) for name in z})
     sold = rng.permutation(len(table))[: min(sales, max(1, round((1 - empty) * len(table))))]
     where = np.r_[sold, rng.choice(sold, sales - len(sold), p=rng.dirichlet(np.full(len(sold), 3)))]
@@ -87,9 +79,7 @@ def market(
     values = {name: value for name, value in values.items() if name in problem.priors}
     sizes = {"beta": sale_terms} | {name: block.shape[1] for name, block in problem.columns.items()}
     if unknown := set(truth) - {*values, *sizes}:
-        raise InputError(
-            f"{model.name} has no parameter {unknown.pop()!r}. It has: {', '.join([*values, *sizes])}."
-        )
+        raise InputError(f"{model.name} has no parameter {unknown.pop()!r}. It has: {', '.join([*values, *sizes])}.")
     drawn: dict[str, Any] = {name: float(truth.get(name, value)) for name, value in values.items()}
     for name, size in sizes.items():
         spread = problem.delta_sd(drawn.get("omega", 1), drawn.get("kappa", 1)) if name == "delta" else 0.1

@@ -61,9 +61,7 @@ def flattened(file: FilePath) -> str:
     def paste(text: str, depth: int) -> str:
         def included(line: re.Match[str]) -> str:
             found = [f for folder in (path.parent, shipped("models")) if (f := folder / line[1]).is_file()]
-            return (
-                paste(found[0].read_text("utf-8", "replace"), depth + 1) if found and depth < 20 else line[0]
-            )
+            return paste(found[0].read_text("utf-8", "replace"), depth + 1) if found and depth < 20 else line[0]
 
         return re.sub(r"""(?m)^\s*#include\s+["'<]?([^\s"'>]+).*$""", included, text)
 
@@ -84,9 +82,7 @@ class _Cached:
         self.path, self._seal = self.folder / name, self.folder / "sha256"
 
     def _digest(self) -> bytes:
-        return (
-            f"{hashlib.sha256(self.path.read_bytes()).hexdigest()} {os.access(self.path, os.X_OK)}".encode()
-        )
+        return f"{hashlib.sha256(self.path.read_bytes()).hexdigest()} {os.access(self.path, os.X_OK)}".encode()
 
     def is_whole(self) -> bool:
         return self.path.is_file() and self._seal.is_file() and self._seal.read_bytes() == self._digest()
@@ -119,9 +115,7 @@ class Program:
         # Only a stock program's declarations are remembered: a user's includes may change at any time.
         info = (_declarations if optimise else _declarations.__wrapped__)(cmdstan, path, path.read_bytes())
         files = [path, *(path.parent / name for name in info["included_files"])]
-        source = {
-            "/".join(f.parts[-2:]) if f != path else f.name: f.read_text("utf-8", "replace") for f in files
-        }
+        source = {"/".join(f.parts[-2:]) if f != path else f.name: f.read_text("utf-8", "replace") for f in files}
         outputs = [*info["parameters"], *info["transformed parameters"], *info["generated quantities"]]
         return cls(path, cmdstan, optimise, list(info["inputs"]), outputs, source)
 
@@ -138,9 +132,7 @@ class Program:
                     if not program.is_whole():
                         self._build(program, _Cached("main.o", setting), flags)
             except OSError as error:
-                raise StanError(
-                    f"Could not build into {program.folder}: {error}. Set $PYHEDONIC_CACHE."
-                ) from error
+                raise StanError(f"Could not build into {program.folder}: {error}. Set $PYHEDONIC_CACHE.") from error
         return program.path
 
     def _build(self, program: _Cached, main: _Cached, flags: tuple[str, ...]) -> None:
@@ -167,9 +159,7 @@ class Program:
         environment = self.cmdstan.environment()
         make = shutil.which(environment.get("MAKE", "make"), path=environment.get("PATH"))
         if make is None:
-            raise StanError(
-                f"The CmdStan in {self.cmdstan.home} needs `make` and a C++ compiler. Install them."
-            )
+            raise StanError(f"The CmdStan in {self.cmdstan.home} needs `make` and a C++ compiler. Install them.")
         with subprocess.Popen(
             [make, *arguments], cwd=self.cmdstan.home, env=environment, stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", errors="replace",

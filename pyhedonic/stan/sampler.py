@@ -40,19 +40,16 @@ def preconditioned(dimension: int, antithetic: bool) -> dict[str, Any]:
     density: fifteen of those make successive draws negatively correlated. That is no gain if the area
     effects are drawn independently afterwards, and then seven longer steps are cheaper.
     """
-    acceptance = round(
-        min(max(math.erfc((0.0095 if antithetic else 0.021) * math.sqrt(dimension)), 0.75), 0.92), 2
-    )
+    acceptance = round(min(max(math.erfc((0.0095 if antithetic else 0.021) * math.sqrt(dimension)), 0.75), 0.92), 2)
     return {"iter_warmup": 100, "metric": "unit_e", "inits": 1.5, "step_size": 0.3, "adapt_delta": acceptance}
 
 
 @dataclass(frozen=True)
 class Run:
-    """Arrays whose first two axes are chain and draw, and the CPU seconds that CmdStan reports."""
+    """Arrays whose first two axes are chain and draw."""
 
     variables: dict[str, Array]
     stats: dict[str, Array]
-    seconds: float
 
 
 def require_options(options: Mapping[str, Any]) -> None:
@@ -61,9 +58,7 @@ def require_options(options: Mapping[str, Any]) -> None:
         if ours := {"iter_sampling": "draws", "show_progress": "progress"}.get(name):
             raise InputError(f"Use {ours}= in place of {name}=.")
         if name not in known:
-            raise InputError(
-                f"Neither ph.fit nor CmdStanPy has the option {name!r}. {suggest(name, sorted(known))}"
-            )
+            raise InputError(f"Neither ph.fit nor CmdStanPy has the option {name!r}. {suggest(name, sorted(known))}")
 
 
 def _jsonable(value: Any) -> Any:
@@ -117,28 +112,25 @@ def _read(files: list[str], kept: int, skip: Collection[str]) -> Run:
     wanted = [column for v in variables.values() for column in range(v.start_idx, v.end_idx)]
     # Column by chain by draw: each variable is then a view, and each parameter's draws are adjacent.
     table = np.empty((len(wanted), len(files), kept))
-    seconds = 0.0
     for chain, file in enumerate(files):
         with Path(file).open("rb", buffering=1 << 18) as stream:
             output = stream.readlines()
-        timing = [line for line in output[-5:] if b"seconds (Total)" in line]
-        if not timing:
+        if not any(b"seconds (Total)" in line for line in output[-5:]):
             raise ValueError(f"the output of chain {chain + 1} is cut short")
-        seconds += float(timing[0].split()[1])
         rows = [line for line in output if not line.startswith(b"#")][1:][-kept:]
         table[:, chain] = np.loadtxt(rows, delimiter=",", usecols=wanted, comments=None, ndmin=2).T
     arrays, start = {}, 0
     for name, variable in variables.items():
         if variable.type != stanio.reshape.VariableType.SCALAR:
-            raise InputError(
-                f"{name!r} is a tuple or complex. Declare outputs as real numbers or arrays of them."
-            )
+            raise InputError(f"{name!r} is a tuple or complex. Declare outputs as real numbers or arrays of them.")
         stop = start + variable.end_idx - variable.start_idx
         shaped = table[start:stop].reshape(*variable.dimensions[::-1], len(files), kept)
         arrays[name] = shaped.transpose(-2, -1, *range(shaped.ndim - 3, -1, -1))
         start = stop
-    stats = {new: arrays.pop(old).astype(kind) for old, (new, kind) in _STATS.items() if old in arrays}
-    return Run(arrays, stats, seconds)
+    stats: dict[str, Array] = {
+        new: arrays.pop(old).astype(kind) for old, (new, kind) in _STATS.items() if old in arrays
+    }
+    return Run(arrays, stats)
 
 
 def sample(

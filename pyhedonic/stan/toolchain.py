@@ -31,9 +31,7 @@ def cache_dir() -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise StanError(
-            f"Cannot make the cache {folder}: {error}. Set $PYHEDONIC_CACHE to another."
-        ) from error
+        raise StanError(f"Cannot make the cache {folder}: {error}. Set $PYHEDONIC_CACHE to another.") from error
     return folder
 
 
@@ -94,9 +92,7 @@ def _install(prefix: Path) -> None:
 
     async def install() -> None:
         wanted = [f"cmdstan >={OLDEST[0]}.{OLDEST[1]},<3"]
-        records = await rattler.solve(
-            ["conda-forge"], wanted, virtual_packages=rattler.VirtualPackage.detect()
-        )
+        records = await rattler.solve(["conda-forge"], wanted, virtual_packages=rattler.VirtualPackage.detect())
         announce(f"downloading {len(records)} packages, {sum(r.size or 0 for r in records) / 1e6:.0f} MB")
         await rattler.install(records, prefix, show_progress=True)
 

@@ -1,5 +1,6 @@
 """A fit as one netCDF file: ArviZ's groups, and a group with all else that the fit needs."""
 
+import io
 import json
 import os
 from dataclasses import asdict, astuple
@@ -33,9 +34,7 @@ def _described(fit: Fit) -> dict[str, Any]:
         return {name: plain(item) for name, item in prior.items() if item}
 
     design = fit.problem.design
-    options = {
-        name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in fit.model.options.items()
-    }
+    options = {name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in fit.model.options.items()}
     return {
         "model": fit.model.name,
         "options": options | {"stan_file": options["stan_file"] and Path(options["stan_file"]).name},
@@ -54,11 +53,7 @@ def _described(fit: Fit) -> dict[str, Any]:
 
 def _rebuilt(saved: dict[str, Any], tree: xr.DataTree) -> Fit:
     def prior(plain: Any) -> Any:
-        return (
-            _FAMILIES[plain[0]](*plain[1:])
-            if isinstance(plain, tuple)
-            else {k: prior(v) for k, v in plain.items()}
-        )
+        return _FAMILIES[plain[0]](*plain[1:]) if isinstance(plain, tuple) else {k: prior(v) for k, v in plain.items()}
 
     formula = Formula.parse(saved["formula"])
     formula.require_harmless("pyhedonic did not write this file as it is, and has run none of it.")
@@ -74,11 +69,7 @@ def _rebuilt(saved: dict[str, Any], tree: xr.DataTree) -> Fit:
         problem = model.bind(design, prior(saved["priors"]), saved["state"])
     posterior = tree["posterior"]
     for name, (dim, labels) in problem.axes().items():
-        if (
-            name in posterior
-            and dim in posterior[name].dims
-            and posterior[dim].to_numpy().tolist() != list(labels)
-        ):
+        if name in posterior and dim in posterior[name].dims and posterior[dim].to_numpy().tolist() != list(labels):
             raise ValueError(f"the draws of {name} do not match the stored design")
     return Fit(model, problem, tree, Diagnostics.of(tree, record.sampler.get("max_treedepth", 10)), record)
 
@@ -92,9 +83,9 @@ def save(fit: Fit, path: FilePath) -> None:
     tree[_GROUP] = xr.Dataset({name: (f"{name}_dim", array) for name, array in named.items()})
     tree.attrs |= {"pyhedonic_format": FORMAT, "model": fit.model.name, "formula": fit.formula}
     # Built in memory: HDF5 does not recover from a write that fails part-way, as on a full disk.
-    content = tree.to_netcdf(engine="h5netcdf")
+    tree.to_netcdf(content := io.BytesIO(), engine="h5netcdf")
     with atomic(path) as scratch:
-        scratch.write_bytes(content)
+        scratch.write_bytes(content.getvalue())
 
 
 def load(path: FilePath) -> Fit:
@@ -108,9 +99,7 @@ def load(path: FilePath) -> Fit:
             if not isinstance(version, int | np.integer):
                 raise InputError(f"{path} is a netCDF file, but not a saved fit. Open it with xarray.")
             if version > FORMAT:
-                raise InputError(
-                    f"{path} has format {version}, and this pyhedonic reads up to {FORMAT}. Upgrade it."
-                )
+                raise InputError(f"{path} has format {version}, and this pyhedonic reads up to {FORMAT}. Upgrade it.")
             tree = opened.load()
         group = tree[_GROUP]
         arrays = [group[f"array_{k}"].to_numpy() for k in range(len(group.data_vars) - 1)]

@@ -35,17 +35,11 @@ def pack(value: Any, arrays: list[Array]) -> Any:
         case dict():
             return {"dict": [each(*item) for item in value.items()]}
         case np.ndarray() if value.dtype.kind in "biufM":
-            arrays.append(
-                value.ravel().view({"b": np.int8, "M": np.int64}.get(value.dtype.kind, value.dtype))
-            )
+            arrays.append(value.ravel().view({"b": "i1", "M": "i8"}.get(value.dtype.kind, value.dtype.str)))
             return {"array": [len(arrays) - 1, value.dtype.str, list(value.shape)]}
         case np.ndarray():
             codes, distinct = pd.factorize(value, use_na_sentinel=False)
-            return {
-                "objects": each(
-                    codes, [None if item is pd.NA or item is pd.NaT else item for item in distinct]
-                )
-            }
+            return {"objects": each(codes, [None if item is pd.NA or item is pd.NaT else item for item in distinct])}
         case sparse.csr_array():
             return {"sparse": each(value.data, value.indices, value.indptr)}
         case gpd.GeoSeries():
@@ -91,15 +85,11 @@ _UNPACK: dict[str, Any] = {
     "tuple": lambda *items: items,
     "dict": lambda *items: dict(items),
     "objects": lambda codes, distinct: np.fromiter(distinct, object, len(distinct))[codes],
-    "sparse": lambda data, indices, starts: sparse.csr_array(
-        (data, indices, starts), shape=(len(starts) - 1,) * 2
+    "sparse": lambda data, indices, starts: sparse.csr_array((data, indices, starts), shape=(len(starts) - 1,) * 2),
+    "geometry": lambda wkb, crs, index: gpd.GeoSeries(shapely.get_parts(shapely.from_wkb(wkb.tobytes())), index, crs),
+    "table": lambda data, index: pd.DataFrame({n: _series(v) for n, v in data.items()}, range(len(index))).set_axis(
+        index
     ),
-    "geometry": lambda wkb, crs, index: gpd.GeoSeries(
-        shapely.get_parts(shapely.from_wkb(wkb.tobytes())), index, crs
-    ),
-    "table": lambda data, index: pd.DataFrame(
-        {n: _series(v) for n, v in data.items()}, range(len(index))
-    ).set_axis(index),
     "indexes": lambda *levels: pd.MultiIndex.from_arrays(levels),
     "index": lambda values, name: pd.Index(values, dtype=values.dtype, name=name, tupleize_cols=False),
     "categorical": pd.Categorical.from_codes,

@@ -84,11 +84,9 @@ def moran(fit: Fit, weights: Weights | None = None) -> pd.DataFrame:
     parts, residuals = _point_estimates(fit)
     prices = design.formula.response.quantity(design.sales)
     means = {"mean_price": prices, "mean_residual": residuals}
-    series = {
-        name: np.bincount(design.area, v)[sold] / fit.problem.moments.n[sold] for name, v in means.items()
-    }
+    series = {name: np.bincount(design.area, v)[sold] / fit.problem.moments.n[sold] for name, v in means.items()}
     series |= {name: values[sold] for name, values in parts.items()}
-    graph, n = _as_pysal(C), np.count_nonzero(C.sum(axis=1))
+    graph, n = _as_pysal(C), int(np.count_nonzero(C.sum(axis=1)))
     rows = {}
     for name, values in series.items():
         if np.ptp(values) > 0:
@@ -149,9 +147,7 @@ def _anderson_darling(values: Array) -> dict[str, float]:
     statistic = -n - np.mean((2 * np.arange(n) + 1) * (special.log_ndtr(z) + special.log_ndtr(-z[::-1])))
     a = min(statistic * (1 + 0.75 / n + 2.25 / n**2), 13)
     if a < 0.34:
-        p = 1 - np.exp(
-            -13.436 + 101.14 * a - 223.73 * a**2 if a < 0.2 else -8.318 + 42.796 * a - 59.938 * a**2
-        )
+        p = 1 - np.exp(-13.436 + 101.14 * a - 223.73 * a**2 if a < 0.2 else -8.318 + 42.796 * a - 59.938 * a**2)
     else:
         p = np.exp(0.9177 - 4.279 * a - 1.38 * a**2 if a < 0.6 else 1.2937 - 5.709 * a + 0.0186 * a**2)
     return {"n": n, "statistic": float(statistic), "p": float(p)}
@@ -161,6 +157,4 @@ def normality(fit: Fit) -> pd.DataFrame:
     """Anderson-Darling tests of the residuals, and of u over the areas that have a sale."""
     parts, residuals = _point_estimates(fit)
     series = {"residuals": residuals} | ({"u": parts["u"][fit.problem.moments.n > 0]} if "u" in parts else {})
-    return pd.DataFrame.from_dict(
-        {n: _anderson_darling(v) for n, v in series.items() if np.ptp(v) > 0}, orient="index"
-    )
+    return pd.DataFrame.from_dict({n: _anderson_darling(v) for n, v in series.items() if np.ptp(v) > 0}, orient="index")

@@ -49,9 +49,7 @@ def reml(fit: Fit) -> Reml:
         )
     design, moments, random = problem.design, problem.moments, problem.effects.random
     labels = {"theta": "lag({})"}
-    names = design.X.names + [
-        labels.get(b, "{}").format(n) for b, block in problem.columns.items() for n in block
-    ]
+    names = design.X.names + [labels.get(b, "{}").format(n) for b, block in problem.columns.items() for n in block]
     scatter = moments.total_scatter(problem.area_columns)
     require_independent(scatter[:-1, :-1], names, "sales")
     restricted = likelihood.estimate(problem.collapsed, restricted=True, random=random)
@@ -60,9 +58,7 @@ def reml(fit: Fit) -> Reml:
     K, slopes = design.X.width, restricted.coef[:-1]
     origin = np.zeros(len(slopes))
     origin[: K + len(design.z_mean)] = np.r_[moments.x_mean, design.z_mean]
-    if (
-        lagged := problem.effects.lagged
-    ):  # W of a constant is that constant, but for islands and unscaled weights
+    if lagged := problem.effects.lagged:  # W of a constant is that constant, but for islands and unscaled weights
         sums = design.graph.sum(axis=1)
         shift = design.z_mean[[design.area_terms.names.index(name) for name in lagged]]
         origin[-len(lagged) :] = shift * sums[0] * np.allclose(sums, sums[0])
@@ -88,16 +84,8 @@ def reml(fit: Fit) -> Reml:
         "r2_marginal": explained / total,
         "r2_conditional": (explained + restricted.tau**2) / total,
     }
-    level = (
-        restricted.coef[-1]
-        - moments.x_mean @ slopes[:K]
-        + problem.area_columns @ slopes[K:]
-        + restricted.effects
-    )
-    fitted = (
-        np.concatenate([design.X[rows] @ slopes[:K] for rows in blocks(moments.count, K)])
-        + level[design.area]
-    )
+    level = restricted.coef[-1] - moments.x_mean @ slopes[:K] + problem.area_columns @ slopes[K:] + restricted.effects
+    fitted = np.concatenate([design.X[rows] @ slopes[:K] for rows in blocks(moments.count, K)]) + level[design.area]
     return Reml(
         pd.DataFrame(table, index=pd.Index(["Intercept", *names], name="term")),
         pd.Series(statistics),
@@ -113,9 +101,7 @@ def _nested(small: Fit, large: Fit, terms: tuple[pd.Index, pd.Index]) -> bool:
         return False
     # Lags and eigenvectors of the same name differ if the graphs do.
     shared = [
-        (block, b.columns[name][block.columns])
-        for name, block in a.columns.items()
-        if name != "gamma" and block.size
+        (block, b.columns[name][block.columns]) for name, block in a.columns.items() if name != "gamma" and block.size
     ]
     return all(ours.shape == theirs.shape and np.allclose(ours, theirs) for ours, theirs in shared)
 
@@ -129,14 +115,10 @@ def likelihood_ratio(fits: Fits) -> pd.DataFrame:
     named = by_name(fits)
     results = {name: reml(fit) for name, fit in named.items()}
     rows = {}
-    for small, large in combinations(
-        sorted(named, key=lambda name: results[name].statistics["parameters"]), 2
-    ):
+    for small, large in combinations(sorted(named, key=lambda name: results[name].statistics["parameters"]), 2):
         ys = [named[name].problem.design.y for name in (small, large)]
         if not np.allclose(ys[0], ys[1][row_order(large, named[large], small, named[small])]):
-            raise InputError(
-                f"{small!r} and {large!r} have different responses, so neither is nested in the other."
-            )
+            raise InputError(f"{small!r} and {large!r} have different responses, so neither is nested in the other.")
         gain = results[large].statistics - results[small].statistics
         terms = results[small].coefficients.index, results[large].coefficients.index
         if gain["parameters"] and _nested(named[small], named[large], terms):

@@ -74,9 +74,7 @@ class _Lagged(AreaModel):
         if not terms.names:
             raise InputError(f"{self.name} lags area terms, and the formula has none. Add some after a '|'.")
         known = {name: [name] for name in terms.names}
-        known |= {
-            str(t): [terms.spec.column_names[k] for k in at] for t, at in terms.spec.term_indices.items()
-        }
+        known |= {str(t): [terms.spec.column_names[k] for k in at] for t, at in terms.spec.term_indices.items()}
         del known["1"]
         for name in self.lag or ():
             if name not in known:
@@ -142,9 +140,7 @@ class _Filter(AreaModel):
 
     def __post_init__(self) -> None:
         if not 0 <= self.threshold <= 1:
-            raise InputError(
-                f"threshold is {self.threshold!r}. Give a share of the largest eigenvalue, 0 to 1."
-            )
+            raise InputError(f"threshold is {self.threshold!r}. Give a share of the largest eigenvalue, 0 to 1.")
         if self.most < 1:
             raise InputError(f"most is {self.most!r}. Allow at least one eigenvector.")
 
@@ -157,9 +153,7 @@ class _Filter(AreaModel):
         require_within("areas times terms", len(design.areas) * min(self.most, len(design.areas)))
         candidates = moran.candidates(binary(design.graph), self.threshold, self.negative, self.most)
         if not candidates.names:
-            raise InputError(
-                "This graph has no Moran eigenvector with a positive eigenvalue. Use 'multilevel'."
-            )
+            raise InputError("This graph has no Moran eigenvector with a positive eigenvalue. Use 'multilevel'.")
         return self.chosen(design, candidates)
 
 
@@ -188,9 +182,7 @@ class MESF(_Filter):
             return candidates
         moments = AreaProblem(design, None, Effects()).identified_moments()
         penalty = 2 if self.select == "aic" else math.log(len(design.y))
-        return candidates.only(
-            np.sort(likelihood.forward_selection(moments, design.Z, candidates.vectors, penalty))
-        )
+        return candidates.only(np.sort(likelihood.forward_selection(moments, design.Z, candidates.vectors, penalty)))
 
     def effects(self, design: Design, state: State) -> Effects:
         return Effects(eigenvectors=self.eigenvectors(design, state))

@@ -71,12 +71,8 @@ class AreaModel(Model):
 
     def bind(self, design: Design, priors: Priors | None, state: dict[str, Any] | None = None) -> Problem:
         if len(levels := design.areas.levels) > 1:
-            raise InputError(
-                f"{self.name} has one level of areas, and `area` lists {levels}. Name one column."
-            )
+            raise InputError(f"{self.name} has one level of areas, and `area` lists {levels}. Name one column.")
         effects = self.effects(design, state)
         if effects.random and len(design.areas) < 2:
-            raise InputError(
-                f"There is only one {levels[0]!r}, so it has no spread to estimate. Use 'hedonic'."
-            )
+            raise InputError(f"There is only one {levels[0]!r}, so it has no spread to estimate. Use 'hedonic'.")
         return self.problem(design, priors, effects)

@@ -40,9 +40,7 @@ class Flood(Model):
 
     def bind(self, design: Design, priors: Priors | None, state: dict[str, Any] | None = None) -> Problem:
         if design.area_terms.names:
-            raise InputError(
-                f"{self.name} has no area terms. Move those after the '|' in among the sale terms."
-            )
+            raise InputError(f"{self.name} has no area terms. Move those after the '|' in among the sale terms.")
         response = design.formula.response
         if response.link != "identity" or response.outer[0] < 0 or response.outer[1]:
             raise InputError(

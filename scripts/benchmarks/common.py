@@ -1,0 +1,90 @@
+"""What the benchmarks share."""
+
+import argparse
+import resource
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import pyhedonic as ph
+from pyhedonic.stan.program import Program
+
+AREA_TERMS = "median_age + household_size + log1p(pop_density)"
+
+
+@dataclass(frozen=True)
+class Case:
+    formula: str
+    sales: pd.DataFrame
+    areas: pd.DataFrame | None
+    area: Any
+
+    def fit(self, model: Any, **options: Any) -> tuple[ph.Fit, float]:
+        """A fit, and the wall time of the whole call with the program already built."""
+        model = ph.zoo.named(model)() if isinstance(model, str) else model
+        Program.read(model.program, optimise=model.stan_file is None).executable()
+        options = {"area": self.area, "seed": 1, "progress": False} | options
+        call = ph.fit
+        return timed(lambda: call(model, self.formula, self.sales, self.areas, **options))
+
+
+def timed(action: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return action(), time.perf_counter() - start
+
+
+def peak_gb() -> float:
+    """The most memory that this process has held, on Linux."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def simulated(model: Any = "hsar", **options: Any) -> Case:
+    market = ph.simulate.market(model, **{"seed": 1} | options)
+    return Case(market.formula, market.sales, market.areas, "area")
+
+
+def real(folder: Path, year: int | None = None) -> Case:
+    """A folder with sales.csv.gz and areas.gpkg, linked by `block_group`, under a plain formula."""
+    sales = ph.read(folder / "sales.csv.gz", ids=["block_group", "tract"])
+    terms = (
+        ["log(living_area)", "log(lot_size)", "beds", "baths"] if "beds" in sales else ["log(gross_sqft)", "families"]
+    )
+    terms += ["year_built", *["C(year)"] * (year is None)]
+    formula = f"log(price) ~ {' + '.join(terms)} | {AREA_TERMS}"
+    areas = ph.read(folder / "areas.gpkg", ids="block_group")
+    return Case(formula, sales if year is None else sales[sales["year"] == year], areas, "block_group")
+
+
+def checks(fit: ph.Fit) -> dict[str, Any]:
+    found = fit.diagnostics
+    return {
+        "ess": found.ess,
+        "r_hat": round(found.r_hat, 4),
+        "divergences": found.divergences,
+        "reruns": len(fit.record.notes),
+    }
+
+
+def parser(description: str | None, real_data: bool = False) -> argparse.ArgumentParser:
+    warnings.simplefilter("ignore")  # the tables show the checks
+    options = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    if real_data:
+        options.add_argument("folders", nargs="*", type=Path, help="each with sales.csv.gz and areas.gpkg")
+    return options
+
+
+def show(name: str, row: dict[str, Any]) -> None:
+    values = (
+        f"{key}={value:,.0f}"
+        if isinstance(value, float) and abs(value) >= 100
+        else f"{key}={value:.5g}"
+        if isinstance(value, float)
+        else f"{key}={value}"
+        for key, value in row.items()
+    )
+    print(f"{name}: {'  '.join(values)}", flush=True)

@@ -1,0 +1,66 @@
+"""The flood model on a simulated coast: at the Mid-Atlantic study's size, and beside the textbook program."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from common import Case, checks, parser, peak_gb, show, timed
+
+import pyhedonic as ph
+
+LEVELS = ["county", "tract", "block_group", "block"]
+FORMULA = (
+    "price_per_sqft ~ te(lon, lat, year) + s(coast_km) + s(log(floor_area)) + s(log(lot_m2)) + s(year_built) + re(year)"
+)
+
+
+def setting(formula: str, **size: Any) -> tuple[ph.simulate.Coast, Case, dict[str, Any]]:
+    coast, seconds = timed(lambda: ph.simulate.coast(seed=1, **size))
+    show("simulation, with exposure from maps", {"parcel-years": len(coast.properties), "seconds": seconds})
+    return (
+        coast,
+        Case(formula, coast.sales, None, LEVELS),
+        {"exposure": coast.bands, "floor_area": "floor_area"},
+    )
+
+
+def full_size() -> None:
+    coast, case, options = setting(FORMULA, sales=45_000, counts=(22, 339, 787, 7426), years=range(2005, 2018))
+    fit, seconds = case.fit(ph.zoo.Flood(**options))
+    show("45,000 sales", {"seconds": seconds, "peak GB": peak_gb()} | checks(fit) | fit.record.seconds)
+    print(fit.summary("gamma").assign(truth=list(coast.truth["gamma"].values())).round(3))
+    asks = {
+        "dic": fit.dic,
+        "loo": fit.loo,
+        "losses": lambda: ph.flood.losses(fit),
+        "matching": lambda: ph.flood.match(
+            coast.sales, flooded="lot_wet", exact="tract", nearest=["coast_km", "lot_m2", "year"]
+        ),
+    }
+    show("seconds", {name: timed(ask)[1] for name, ask in asks.items()})
+    # Copies of the last year's parcels, in blocks of their own that the fit never saw.
+    latest = coast.properties[coast.properties["year"] == 2017]
+    many = pd.concat([latest.assign(block=latest["block"] + 10_000 * k) for k in range(34)], ignore_index=True)
+    rings = timed(lambda: ph.flood.rings(many, share="lot_wet", area="lot_m2", levels=LEVELS))[1]
+    losses = timed(lambda: ph.flood.losses(fit, many, by="county"))[1]
+    show(f"{len(many):,} properties", {"rings": rings, "losses": losses, "peak GB": peak_gb()})
+
+
+def against_textbook() -> None:
+    formula = "price_per_sqft ~ s(coast_km) + s(log(floor_area)) + re(year)"
+    _, case, options = setting(formula, sales=3000, counts=(8, 30, 80, 500))
+    ours, seconds = case.fit(ph.zoo.Flood(**options))
+    textbook = ph.zoo.Flood(stan_file=ph.zoo.textbook("flood"), **options)
+    theirs, _ = case.fit(textbook, data={"keep_log_lik": 0}, chains=2, iter_warmup=300, draws=500)
+    rates = np.array([ours.diagnostics.ess / seconds, theirs.diagnostics.ess / theirs.record.seconds["sample"]])
+    show("3,000 sales", {"seconds": seconds, "ess/s": rates[0]} | checks(ours))
+    show(
+        "  textbook",
+        {"seconds": theirs.record.seconds["sample"], "ess/s": rates[1], "ratio": rates[0] / rates[1]} | checks(theirs),
+    )
+
+
+if __name__ == "__main__":
+    options = parser(__doc__)
+    options.add_argument("part", choices=["full-size", "textbook"])
+    (full_size if options.parse_args().part == "full-size" else against_textbook)()

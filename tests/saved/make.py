@@ -1,0 +1,48 @@
+"""Write a small saved fit of each kind, and what it predicts, for the current file format.
+
+Run this once for each new format, from the repository: PYTHONPATH=tests python tests/saved/make.py
+Files of earlier formats stay as they are, to prove that they still open.
+"""
+
+import json
+import warnings
+from pathlib import Path
+
+import cases
+import numpy as np
+
+from pyhedonic import storage
+
+RICH = (
+    "log(price) ~ bs(x1, df=4) + scale(x2) + C(kind, contr.sum) + poly(age, 2) + s(a, b, k=6) + re(kind2)"
+    " | cr(z1, df=2, constraints='center')"
+)
+
+
+def small(name):
+    if name in cases.FLOOD_MODELS:
+        given = cases.flooded(name, smooth=True)
+        return given.but(sales=given.sales[::5])
+    given = cases.awkward(name, areas=12)
+    if name != "multilevel":
+        return given
+    rng, count = np.random.default_rng(0), len(given.sales)
+    extra = {column: rng.normal(size=count) for column in ("age", "a", "b")}
+    extra |= {"kind": np.resize(["é/1", "007", "x"], count), "kind2": np.arange(count) % 5}
+    return given.but(formula=RICH, sales=given.sales.assign(**extra))
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent / f"format-{storage.FORMAT}"
+    folder.mkdir()
+    warnings.simplefilter("ignore")
+    answers = {}
+    for name in cases.MODELS:
+        fit = small(name).fit(chains=2, draws=50)
+        fit.save(folder / f"{name}.nc")
+        answers[name] = {
+            "median": fit.predict(fit.problem.design.sales[:3])["median"].tolist(),
+            "dic": fit.dic()["dic"].values[:2].tolist(),
+            "elpd": fit.loo().elpd,
+        }
+    (folder / "answers.json").write_text(json.dumps(answers, indent=1) + "\n")

@@ -1,0 +1,169 @@
+"""Reading files as people have them, and writing results."""
+
+import gzip
+import shutil
+import zipfile
+
+import geopandas as gpd
+import pandas as pd
+import pytest
+import shapely
+
+import pyhedonic as ph
+
+CLEAN = pd.DataFrame(
+    {
+        "tract": ["0101", "0102", "1003"],
+        "sale_price": [178000, 1199000, 950],
+        "lot": [1306.5, 0.25, 2000.0],
+        "date": pd.to_datetime(["2017-01-19", "2016-08-06", "2016-12-22"]),
+        "town": ["Sète", "Évry, Nord", "Agde"],
+    }
+)
+HEADER = "tract,sale_price,lot,date,town"
+BODY = '0101,178000,1306.5,2017-01-19,Sète\n0102,1199000,0.25,2016-08-06,"Évry, Nord"\n1003,950,2000,2016-12-22,Agde\n'
+FRENCH = (
+    "tract;sale_price;lot;date;town\n0101;178 000;1306,5;19/01/2017;Sète\n"
+    "0102;1 199 000 €;0,25;06/08/2016;Évry, Nord\n1003;950;2000;22/12/2016;Agde\n"
+)
+AMERICAN = (
+    'Rolling sales. All sales,,,,\nAs of 2/13/2017,,,,\n,,,,\nTRACT , SALE PRICE ,Lot,DATE,Town\n'
+    '0101," $178,000 ","1,306.5",1/19/2017,Sète   \n,,,,\n'
+    '0102," $1,199,000 ",.25,8/6/2016,"Évry, Nord"\n\n1003, $950 ,"2,000",12/22/2016,Agde\n\n'
+)  # fmt: skip
+TEXTS = {
+    "plain": f"{HEADER}\n{BODY}".encode(),
+    "marked": f"{HEADER}\n{BODY}".replace("\n", "\r\n").encode("utf-8-sig"),
+    "windows": FRENCH.encode("cp1252"),
+    "hint": ("sep=;\n" + FRENCH).encode(),
+    "tabs": FRENCH.replace(";", "\t").encode("utf-16"),
+    "pipes": FRENCH.replace(";", "|").replace("/2016", "/16").replace("/2017", "/17").replace("\n", "\r").encode(),
+    "german": FRENCH.replace("178 000", "178.000").replace("1 199 000 €", "1.199.000").replace("/", ".").encode(),
+    "american": AMERICAN.encode(),
+    "months": f"{HEADER}\n{BODY}".replace("2017-01-19", "19-Jan-17").replace("2016-08-06", '"August 6, 2016"').encode(),
+    "trailing": f"{HEADER}\n{BODY}".replace("\n", ",,\n").encode(),
+}
+
+
+def read(path, **options):
+    return ph.read(path, columns=list(CLEAN), **options)
+
+
+def assert_clean(table):
+    assert {name: table[name].tolist() for name in CLEAN} == CLEAN.to_dict("list")
+
+
+@pytest.mark.parametrize("form", TEXTS)
+def test_text_gives_the_clean_table(form, tmp_path):
+    (tmp_path / "sales.csv").write_bytes(TEXTS[form])
+    assert_clean(table := read(tmp_path / "sales.csv"))
+    assert list(table) == list(CLEAN)
+
+
+def test_sheets_archives_and_parquet(tmp_path):
+    with pd.ExcelWriter(tmp_path / "a.XLSX", engine="openpyxl") as book:
+        pd.DataFrame(["Rolling sales"]).to_excel(book, header=False, index=False)
+        CLEAN.rename(columns={"sale_price": "SALE\nPRICE"}).to_excel(book, startrow=3, startcol=1, index=False)
+    CLEAN.rename(columns=str.upper).to_parquet(tmp_path / "a.parquet")
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(TEXTS["windows"]))
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("export/sales.csv", TEXTS["american"])
+        archive.writestr("__MACOSX/export/._sales.csv", "x")
+    for file in tmp_path.iterdir():
+        assert_clean(read(file))
+
+
+@pytest.mark.parametrize("ending", ["gpkg", "geojson", "shp", "zip", "parquet"])
+def test_maps(ending, tmp_path):
+    areas = gpd.GeoDataFrame(
+        {"TRACT": ["0101", "0102"]}, geometry=[shapely.box(0, 0, 1, 1), shapely.box(1, 0, 2, 1)], crs=4326
+    )
+    (folder := tmp_path / "shapes").mkdir()
+    file = folder / f"areas.{ending.replace('zip', 'shp')}"
+    areas.to_parquet(file) if ending == "parquet" else areas.to_file(file)
+    found = ph.read(
+        shutil.make_archive(tmp_path / "a", "zip", tmp_path, "shapes") if ending == "zip" else file,
+        ids="tract",
+    )
+    assert found["tract"].tolist() == ["0101", "0102"] and found.crs == 4326 and found.geom_equals(areas).all()
+
+
+def test_layers_and_shapes_in_cells(tmp_path):
+    for name in ("tract", "block"):
+        gpd.GeoDataFrame({name: [name]}, geometry=[shapely.Point(0, 0)], crs=4326).to_file(
+            tmp_path / "a.gpkg", layer=name
+        )
+    assert "block" in ph.read(tmp_path / "a.gpkg", ids="block") and "tract" in ph.read(
+        tmp_path / "a.gpkg", layer="Tract"
+    )
+    with pytest.raises(ph.InputError, match="layers 'tract', 'block'"):
+        ph.read(tmp_path / "a.gpkg")
+    (tmp_path / "a.csv").write_text('id;Geometry\n1;"{""coordinates"": [2.3, 48.8], ""type"": ""Point""}"\n')
+    assert ph.read(tmp_path / "a.csv").geometry.x.tolist() == [2.3]
+
+
+def test_dashes_gaps_and_ids(tmp_path):
+    (tmp_path / "a.csv").write_text('id,price,rooms,garage\n12," $1,500 ",NA,None\n13,  -  ,-,one\n14,(20),3,\n')
+    table = ph.read(tmp_path / "a.csv", ids="id")
+    assert table["id"].tolist() == ["12", "13", "14"] and table["price"].tolist() == [1500, 0, -20]
+    assert table["rooms"].isna().tolist() == [True, True, False] and table["garage"].fillna("?").tolist() == [
+        "None",
+        "one",
+        "?",
+    ]
+    assert table.index.tolist() == [2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    "text, message, option, expected",
+    [
+        (
+            "id;a\nx;1.306\ny;2.500\n",
+            "'a', '1.306', '2.500' could have decimals or thousands",
+            {"decimal": ","},
+            [1306, 2500],
+        ),
+        ('id,a\nx,"1,306"\ny,"2,500"\n', "could have decimals or thousands", {"decimal": "."}, [1306, 2500]),
+        ("id,a\nx,01/02/2020\n", "day or the month first", {"day_first": True}, [pd.Timestamp("2020-02-01")]),
+        (
+            '"x","153000","2022-01-05"\n"y","119000","2022-01-14"\n',
+            "no header row",
+            {"names": ["id", "a", "b"]},
+            [153000, 119000],
+        ),
+    ],
+)
+def test_ambiguity_is_named_and_can_be_settled(text, message, option, expected, tmp_path):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(ph.InputError, match=message):
+        ph.read(tmp_path / "a.csv")
+    assert ph.read(tmp_path / "a.csv", **option)["a"].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "name, text, message",
+    [
+        ("a.csv", "", "is empty"),
+        ("a.csv", "a,b\n", "no rows"),
+        ("a.csv", "a,b,c\nx,1,2\ny,178,000,2\n", "rows 3 have more cells"),
+        ("a.csv", 'a,b\nx,"1\ny,2\n', "broken row"),
+        ("a.csv", "Lot,LOT\n1,2\n", "several columns that could be 'lot'"),
+        ("a.xlsx", "a,b\n1,2\n", "Cannot read"),
+        ("a.gpkg", "a,b\n1,2\n", "Cannot read"),
+    ],
+)
+def test_broken_files_are_named(name, text, message, tmp_path):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(ph.InputError, match=message):
+        read(tmp_path / name)
+
+
+def test_text_written_to_csv_stays_text(tmp_path):
+    table = pd.DataFrame(
+        {"=name": ["=1+1", " @x", "-2+3", "a\r=b"], "kind": pd.Categorical(["+a"] * 4), "n": -1.5},
+        index=["=i"] * 4,
+    )
+    ph.write(table, tmp_path / "a.csv")
+    written = pd.read_csv(tmp_path / "a.csv")
+    assert written["'=name"].tolist() == ["'=1+1", "' @x", "'-2+3", "a\r=b"]
+    assert written.iloc[0].tolist() == ["'=i", "'=1+1", "'+a", -1.5] and table.iloc[0, 0] == "=1+1"
