@@ -23,13 +23,15 @@ from pyhedonic.priors import Beta, Gamma, HalfT, Normal
 DRAWS, FAULTY = 99, "hsar without its log-determinant"
 AREA_PRIORS = {
     "intercept": Normal(12, 0.5), "beta": Normal(0, 0.2), "gamma": Normal(0, 0.2), "theta": Normal(0, 0.2),
-    "delta": Normal(0, 0.5), "sigma": HalfT(10, 0.3), "tau": HalfT(10, 0.3), "rho": Beta(2, 2),
+    "delta": Normal(0, 0.5), "sigma": HalfT(10, 0.3), "tau": HalfT(10, 0.3), "rho": Beta(5, 1.5),
     "nu": Gamma(4, 0.5), "omega": HalfT(10, 1), "kappa": Gamma(2, 2),
 }  # fmt: skip
 FLOOD_PRIORS = {
     "intercept": Normal(200, 20), "beta": Normal(0, 10), "sigma": HalfT(10, 25), "tau": HalfT(10, 15),
     "lambda": Gamma(7, 30), "rate_a": Normal(7, 1), "rate_b": Normal(7, 1),
 }  # fmt: skip
+# Few, one-way links make the log-determinant large and its eigenvalues complex.
+WEIGHTS = "knn:2"
 BANDS, LEVELS = ["lot_wet", "road_wet"], ["tract", "block"]
 Replicate = tuple[dict[str, Any], dict[str, Any]]  # the arguments of ph.fit, and the truth
 
@@ -44,7 +46,15 @@ def drawn(prior: Any, rng: np.random.Generator, size: int | None = None) -> Any:
 
 def area_market(model: Any, seed: int, **truth: Any) -> ph.simulate.Market:
     return ph.simulate.market(
-        model, sales=120, areas=map_of_areas(), sale_terms=1, area_terms=1, empty=0.15, seed=seed, **truth
+        model,
+        sales=120,
+        areas=map_of_areas(),
+        sale_terms=1,
+        area_terms=1,
+        empty=0.15,
+        weights=WEIGHTS,
+        seed=seed,
+        **truth,
     )
 
 
@@ -79,6 +89,7 @@ def area_replicate(model: Any, seed: int) -> Replicate:
         "sales": sales,
         "areas": market.areas,
         "area": "area",
+        "weights": WEIGHTS,
         "priors": priors,
     }, market.truth
 

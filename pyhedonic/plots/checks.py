@@ -38,6 +38,7 @@ def distribution(table: pd.DataFrame, names: str | list[str], *, log: bool = Fal
         ax.set(xlabel=text(name), ylabel="Count", xscale="log" if logged else "linear")
         if logged or extent[1] > 5000:
             style.amounts(ax.xaxis, extent if logged else None)
+            ax.tick_params("x", labelrotation=30)
         if not logged:
             ax.locator_params("x", nbins=4)
     if by:

@@ -199,6 +199,7 @@ def smooth_map(fit: Fit, term: str | None = None, ax: Axes | None = None, **othe
     title = ", ".join([smooth.name, *(f"{name} = {value:g}" for name, value in fixed.items())])
     ax.set(xlabel=text(smooth.arguments[0]), ylabel=text(smooth.arguments[1]), title=text(title))
     ax.locator_params(nbins=4)
+    ax.tick_params("x", labelrotation=45)
     if geo.degree_order(smooth.arguments[:2]) == [0, 1]:
         ax.set_aspect(1 / np.cos(np.radians(y.mean())))
     elif smooth.state["kind"] == "plate":

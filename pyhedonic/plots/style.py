@@ -43,7 +43,7 @@ def panels(count: int, across: int = 3, size: tuple[float, float] = (3.3, 2.7)) 
 
 def number(value: float, _position: Any = None) -> str:
     if abs(value) >= 1e6:
-        return f"{value / 1e9:.4g} bn" if abs(value) >= 1e9 else f"{value / 1e6:.4g} m"
+        return f"{value / 1e9:.4g}B" if abs(value) >= 1e9 else f"{value / 1e6:.4g}M"
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{round(value, 12):.4g}"
 
 
@@ -87,7 +87,7 @@ def sample_of(count: int, most: int = MOST_POINTS) -> Array:
 def dots(count: int) -> dict[str, Any]:
     """Scatter settings under which this many points neither vanish nor blot."""
     return {
-        "s": float(np.clip(6000 / count, 2, 18)),
+        "s": float(np.clip(15_000 / count, 2.5, 18)),
         "alpha": float(np.clip(2500 / count, 0.15, 0.8)),
         "linewidths": 0,
         "rasterized": True,

@@ -86,7 +86,7 @@ def _accuracy(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
     yield Item("heading", "Accuracy")
     yield Item("note", "On fitted sales, which flatters the model." if holdout is None else "On the held-out sales.")
     if min(actual.min(), predicted["median"].min()) > 0:
-        yield _table(accuracy.scores(actual, predicted).join(accuracy.ratio_study(actual, predicted).drop(columns="n")))
+        yield from (_table(measure(actual, predicted)) for measure in (accuracy.scores, accuracy.ratio_study))
         yield Item("note", "Errors, and the coverage of 90% intervals, are in percent.")
     else:
         yield Item("note", "Some prices or predictions are not positive, so percent errors have no meaning.")

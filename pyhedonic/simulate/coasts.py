@@ -117,7 +117,10 @@ def coast(
     streets = [[(at, 0), (at, extent[1])] for at in np.arange(0, extent[0] + 1, _BLOCK[0])]
     streets += [[(0, at), (extent[0], at)] for at in np.arange(0, extent[1] + 1, _BLOCK[1])]
     roads = _layer(shapely.segmentize(shapely.linestrings(streets), 240))
-    zones, shoreline = _zones(extent, years, rng), _layer(shapely.linestrings([[(-20, 0), (-20, extent[1])]]))
+    # The shore has bays: were it straight, the distance to it would only repeat the longitude.
+    along = np.linspace(0, 1, 61)
+    shore = np.c_[-20 - 0.2 * extent[0] * (1 + np.sin(6 * np.pi * along)), extent[1] * along]
+    zones, shoreline = _zones(extent, years, rng), _layer(shapely.linestrings([shore]))
 
     degrees = parcels.centroid.to_crs(4326)
     houses = pd.DataFrame({"parcel": parcels["parcel"], "lon": degrees.x, "lat": degrees.y})
