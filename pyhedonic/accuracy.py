@@ -137,7 +137,8 @@ def backtest(
     """Predict each sale from a fit that never saw it. The result is that of `Fit.predict`, with `actual` and `fold`.
 
     `split` is "random" or "areas" for `folds` folds of sales or of whole areas; or "next-period", where each
-    value of `period` after the first is predicted from the `window` before it (by default, all).
+    value of `period` after the first is predicted from the `window` before it (by default, all). If the
+    formula has a term in the period, such as re(year), the first two are only fitted.
     `options` go to `ph.fit_many`. Score the result with `scores(result["actual"], result, by=result["fold"])`.
     """
     require_choice("split", split, ("random", "areas", "next-period"))
@@ -148,6 +149,10 @@ def backtest(
     design = fitting.checked_design(model, formula, numbered.set_axis(sales.index), areas, area=area, **checks)
     usable = numbered.iloc[design.rows].assign(**{level: design.sales[level].array for level in levels})
     splits = _splits(usable, split, period, window, folds, levels, seed)
+    if split == "next-period" and period in design.formula.sale.columns:
+        splits = {fold: rows for fold, rows in splits.items() if usable[period][rows[0]].nunique() > 1}
+        if not splits:
+            raise InputError(f"A term in {period!r} needs two periods to fit and one to predict. Widen `window`.")
     jobs = {fold: {"sales": usable[fitted]} for fold, (fitted, _) in splits.items()}
     batch = fit_many(jobs, model=model, formula=formula, areas=areas, area=area, seed=seed, **options)
     for fold, reason in batch.errors.items():

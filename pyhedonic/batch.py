@@ -76,7 +76,12 @@ def _fingerprint(value: Any) -> str:
     parts: list[Any]
     if isinstance(value, pd.DataFrame):
         shapes = value.select_dtypes("geometry")
-        plain = pd.DataFrame(value).assign(**{name: shapely.to_wkb(column.array) for name, column in shapes.items()})
+        objects = {name: str for name, kind in value.dtypes.items() if kind == np.dtype(object)}  # lists do not hash
+        plain = (
+            pd.DataFrame(value)
+            .astype(objects)
+            .assign(**{name: shapely.to_wkb(column.array) for name, column in shapes.items()})
+        )
         described = [
             value.dtypes.to_dict(),
             [getattr(c.array, "crs", None) for _, c in shapes.items()],

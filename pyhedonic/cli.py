@@ -154,6 +154,7 @@ def fit(
 ) -> None:
     """Fit a model, print its estimates and checks, and save it."""
     from pyhedonic.inputs.formula import Formula
+    from pyhedonic.inputs.geometry import find_geometry
 
     _require_output(out, sales, areas, weights, stan_file)
     levels, parsed = _split(area), Formula.parse(formula)
@@ -173,7 +174,8 @@ def fit(
     if hexagons is not None:
         if areas or levels[-1] in rows.columns:
             raise InputError("--hexagons makes the areas: give no --areas, and a new column name in --area.")
-        table = ph.prepare.hexagons(rows, hexagons, name=levels[-1])
+        points = find_geometry(rows)  # the fit reports, or drops, the sales that have none
+        table = ph.prepare.hexagons(rows if points is None else points.dropna(), hexagons, name=levels[-1])
     sampler: dict[str, Any] = {} if adapt_delta is None else {"adapt_delta": adapt_delta}
     with redirect_stdout(sys.stderr):
         fitted = ph.fit(

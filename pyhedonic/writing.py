@@ -1,5 +1,6 @@
 """Writing result tables."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ _DRIVERS = {".gpkg": "GPKG", ".geojson": "GeoJSON"}
 def _inert(value: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets the apostrophe that marks it as text."""
     risky = isinstance(value, str) and (value.lstrip()[:1] in set("=+-@") or value[:1] in set("\t\r"))
-    return f"'{value}" if risky else value
+    is_number = risky and re.fullmatch(r" *[+-]?[\d.,]+ *", value)
+    return f"'{value}" if risky and not is_number else value
 
 
 def inert(table: pd.DataFrame) -> pd.DataFrame:

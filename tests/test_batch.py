@@ -74,7 +74,7 @@ def test_a_failure_is_reported_and_a_rerun_resumes(tmp_path):
         first = ph.fit_many(wanted, folder=tmp_path / "fits", **shared())
     assert list(first.errors) == ["bad"] and len(first) == len(list(tmp_path.glob("fits/*.nc"))) == 3
     wanted["bad"] = {"model": "hsar"}
-    wanted["hsem"]["sales"] = shared()["sales"][1:]
+    wanted["hsem"]["sales"] = shared()["sales"][1:].assign(tags=[["a"]] * 279)
     second = ph.fit_many(wanted, folder=tmp_path / "fits", **shared())
     assert second.resumed == ["hsar", "../odd/name"] and len(second["hsem"].problem.design.y) == 279
     xr.testing.assert_equal(second["hsar"].posterior, first["hsar"].posterior)

@@ -81,6 +81,23 @@ def test_fit_predict_compare_and_report(folder):
     assert "held-out" in (folder / "r.html").read_text() and "filter" in ph.read(folder / "r.gpkg")
 
 
+def test_hexagons_from_points_with_one_missing(tmp_path):
+    sales = coast().sales[["price_per_sqft", "lon", "lat"]]
+    sales.assign(lon=sales["lon"].where(sales.index != 3)).to_csv(tmp_path / "a.csv", index=False)
+    options = [
+        "--hexagons",
+        300,
+        "--area",
+        "cell",
+        "--formula",
+        "price_per_sqft ~ 1",
+        "--model",
+        "multilevel",
+        "--drop-invalid",
+    ]
+    assert "Dropped 1 of 400 sales" in succeed("fit", "a.csv", *options, "--out", "a.nc", folder=tmp_path)
+
+
 def test_flood_models(tmp_path):
     coast().sales.to_parquet(tmp_path / "sales.parquet")
     options = [

@@ -41,6 +41,7 @@ TEXTS = {
     "german": FRENCH.replace("178 000", "178.000").replace("1 199 000 €", "1.199.000").replace("/", ".").encode(),
     "american": AMERICAN.encode(),
     "months": f"{HEADER}\n{BODY}".replace("2017-01-19", "19-Jan-17").replace("2016-08-06", '"August 6, 2016"').encode(),
+    "long title": f"Report:,Sales,Printed:,today,\n{HEADER}\n{BODY}".encode(),
     "trailing": f"{HEADER}\n{BODY}".replace("\n", ",,\n").encode(),
 }
 
@@ -124,6 +125,8 @@ def test_dashes_gaps_and_ids(tmp_path):
             [1306, 2500],
         ),
         ('id,a\nx,"1,306"\ny,"2,500"\n', "could have decimals or thousands", {"decimal": "."}, [1306, 2500]),
+        ("lat;a\n48.1234;178.000 €\n", "decimals or thousands", {"decimal": ","}, [178000]),
+        ('b,a\n"1,2",1.250\n', "decimals or thousands", {"decimal": "."}, [1.25]),
         ("id,a\nx,01/02/2020\n", "day or the month first", {"day_first": True}, [pd.Timestamp("2020-02-01")]),
         (
             '"x","153000","2022-01-05"\n"y","119000","2022-01-14"\n',
@@ -147,6 +150,8 @@ def test_ambiguity_is_named_and_can_be_settled(text, message, option, expected, 
         ("a.csv", "a,b\n", "no rows"),
         ("a.csv", "a,b,c\nx,1,2\ny,178,000,2\n", "rows 3 have more cells"),
         ("a.csv", 'a,b\nx,"1\ny,2\n', "broken row"),
+        ("a.tsv", 'a\tb\tlot\nx\t"as is\t1\ny\t\t2\nz\t6" pipe\t3\n', "quote opened in row 2"),
+        ("a.csv", "a,date\nx,03/14/65\n", "century of '03/14/65'"),
         ("a.csv", "Lot,LOT\n1,2\n", "several columns that could be 'lot'"),
         ("a.xlsx", "a,b\n1,2\n", "Cannot read"),
         ("a.gpkg", "a,b\n1,2\n", "Cannot read"),
@@ -167,3 +172,11 @@ def test_text_written_to_csv_stays_text(tmp_path):
     written = pd.read_csv(tmp_path / "a.csv")
     assert written["'=name"].tolist() == ["'=1+1", "' @x", "'-2+3", "a\r=b"]
     assert written.iloc[0].tolist() == ["'=i", "'=1+1", "'+a", -1.5] and table.iloc[0, 0] == "=1+1"
+
+
+def test_true_numbers_and_unused_columns_are_left_alone(tmp_path):
+    pd.DataFrame({"acres": [1.306], "rooms": ["85,5"]}).to_excel(tmp_path / "a.xlsx", index=False)
+    assert ph.read(tmp_path / "a.xlsx").iloc[0].tolist() == [1.306, 85.5]
+    (tmp_path / "a.csv").write_text("parcel,tract,Lon,lot\n12.10,0101.10,-5.50,3\n")
+    assert ph.read(tmp_path / "a.csv", columns=["lot"], only=True).iloc[0].tolist() == ["12.10", "0101.10", -5.5, 3]
+    assert ph.read(tmp_path / "a.csv")["tract"].item() == "0101.10"

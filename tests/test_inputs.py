@@ -225,6 +225,8 @@ def edited(column, row, value):
         ({"formula": "log(price) ~ C(kind, levels=['a', 'c'])"}, "'kind' has the level 'b'"),
         ({"formula": "log(price) ~ log(price * 2)"}, "exactly"),
         ({"formula": "log(price) ~ x + (1 | area)"}, "in place of"),
+        ({"formula": "log(price) - x ~ kind"}, "Wrap that side"),
+        ({"areas": squares().rename(columns={"area": "AREA"})[::-1], "sales": BASE}, "Did you mean 'AREA'"),
         ({"formula": "x + z"}, "needs one response"),
         ({"formula": "log(price) ~ 0 + x"}, "always have an intercept"),
         ({"formula": "log(price) ~ s(x):kind"}, "crosses a smooth"),

@@ -5,6 +5,7 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pytest
+import shapely
 from cases import MODELS, awkward, case, fitted, flat
 from dense import Dense
 from hypothesis import given
@@ -192,3 +193,40 @@ def test_backtests_never_see_what_they_predict(split, model):
     training = sales[sales["year"] == 2001] if split == "next-period" else rows[~last]
     direct = ph.fit(model, market.formula, training, seed=1, **arguments).predict(rows[last])
     np.testing.assert_allclose(found["median"][last], direct["median"], rtol=0.02)
+
+
+def test_new_rows_are_read_as_the_fitted_kinds():
+    given = awkward("hedonic")
+    plain = given.sales.assign(
+        year=2000 + np.arange(280) % 3, pool=np.arange(280) % 2, shed=np.arange(280) % 5 > 2, zone=np.arange(280) // 140
+    )
+    typed = plain.astype({"year": "category", "pool": bool, "shed": int}).assign(
+        zone=plain["zone"].map("{:02d}".format)
+    )
+    fit = given.but(formula="log(price) ~ year + C(pool) + C(shed) + I(zone == '01') + I(x1 > 10)", sales=typed).fit()
+    pd.testing.assert_frame_equal(fit.predict(plain), fit.predict(typed))
+    for change, message in (
+        ({"x1": "11"}, "must hold numbers"),
+        ({"year": 1999}, "level 1999"),
+        ({"pool": 2}, "level 2"),
+    ):
+        with pytest.raises(ph.InputError, match=message):
+            fit.predict(plain.assign(**change))
+    with pytest.raises(ph.InputError, match="depends on other rows"):
+        given.but(formula="log(price) ~ minimum(x1, x1.quantile(0.99))").fit().predict(plain)
+
+
+def test_points_may_lie_in_old_or_new_polygons():
+    fit, old = fitted("multilevel"), awkward("multilevel").areas
+    new = gpd.GeoDataFrame({"area": [99], "z1": [5]}, geometry=[shapely.box(-9e4, 0, -8e4, 9)])
+    points = gpd.GeoDataFrame(
+        {"x1": [9, 10, 11], "x2": 0}, geometry=[new.centroid[0], old.centroid[3], new.centroid[0]]
+    )
+    pd.testing.assert_frame_equal(fit.predict(points, new), fit.predict(points.assign(area=[99, 4, 99]), new))
+
+
+def test_a_backtest_may_pool_the_period():
+    given = awkward("hedonic")
+    sales = given.sales.assign(year=2000 + np.arange(280) % 3)
+    found = ph.accuracy.backtest("hedonic", "log(price) ~ x1 + re(year)", sales, area="area", split="next-period")
+    assert set(found["fold"]) == {2002} and found["extrapolated"].all()

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from pyhedonic.arrays import Array
-from pyhedonic.errors import InputError, some
+from pyhedonic.errors import InputError, some, suggest
 from pyhedonic.inputs import columns, ids, weights
 from pyhedonic.inputs import geometry as geo
 from pyhedonic.limits import require_within
@@ -82,7 +82,13 @@ def from_table(table: pd.DataFrame, levels: list[str], needed: list[str]) -> Are
     """The areas in a user's table of them, with the columns that the formula needs."""
     table = with_id_columns(columns.require_table(table, "areas"), levels)
     require_within("areas", len(table))
-    if levels[-1] not in table.columns and table.index.name is None and not isinstance(table.index, pd.RangeIndex):
+    if levels[-1] not in table.columns and table.index.name is None:
+        # Small whole numbers may be the row numbers of a sorted or filtered table, and no ids at all.
+        if table.index.dtype.kind in "iu" and table.index.max() < 2 * len(table):
+            raise InputError(
+                f"The areas have no column {levels[-1]!r}. {suggest(levels[-1], table.columns)} "
+                f"If their index holds the ids, say so with areas.rename_axis({levels[-1]!r})."
+            )
         table = table.assign(**{levels[-1]: table.index})
     keys = columns.take(table, levels, "areas")
     if faults := columns.missing(keys):

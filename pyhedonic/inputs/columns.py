@@ -7,6 +7,7 @@ import pandas as pd
 
 from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, some, suggest
+from pyhedonic.inputs import ids
 
 # What is wrong, such as "'price' is missing", and the rows where it is.
 Faults = dict[str, Array]
@@ -120,3 +121,27 @@ def positive(table: pd.DataFrame, column: str, what: str) -> Array:
     if (bad := values <= 0).any():
         raise InputError(f"In the {what}, {describe({f'{column!r} is not positive': bad}, table.index)}. Correct them.")
     return values
+
+
+def typed_like(table: pd.DataFrame, fitted: pd.DataFrame) -> pd.DataFrame:
+    """New rows with each shared column as the kind that was fitted, so that terms mean the same for them."""
+
+    def converted(column: pd.Series, model: pd.Series) -> pd.Series:
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            column = plain(column.astype(object))
+        if model.dtype.kind in "biuf":
+            require_numeric(column)
+            flags = "b" in (model.dtype.kind, column.dtype.kind) and column.isin([0, 1]).all()
+            return column.astype(model.dtype) if flags else column
+        if model.dtype.kind == "M" and column.dtype.kind != "M":
+            raise InputError(f"{column.name!r} must hold dates, as when fitted. Convert it with pandas.to_datetime.")
+        if is_text(model) and column.dtype.kind in "iuf":
+            known = pd.Index(model.unique())
+            position = ids.locate(column, known)
+            return column.astype(object).where(position < 0, known.to_numpy()[position])
+        if isinstance(model.dtype, pd.CategoricalDtype):  # new levels stay, to be reported by name
+            levels = list(dict.fromkeys([*model.cat.categories, *column.unique()]))
+            return column.astype(pd.CategoricalDtype(levels, model.cat.ordered))
+        return column
+
+    return table.assign(**{name: converted(table[name], fitted[name]).array for name in table if name in fitted})

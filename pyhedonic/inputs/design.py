@@ -62,7 +62,7 @@ class Design:
         return self.W
 
 
-def row_faults(table: pd.DataFrame, parts: Sequence[Part]) -> columns.Faults:
+def _row_faults(table: pd.DataFrame, parts: Sequence[Part]) -> columns.Faults:
     """Missing cells and, in the other rows, terms that have no finite value."""
     faults = columns.missing(table)
     whole = ~np.any([np.zeros(len(table), dtype=bool), *faults.values()], axis=0)
@@ -71,6 +71,14 @@ def row_faults(table: pd.DataFrame, parts: Sequence[Part]) -> columns.Faults:
             faults[fault] = np.zeros(len(table), dtype=bool)
             faults[fault][whole] = rows
     return faults
+
+
+def checked_rows(table: pd.DataFrame, part: Part, fitted: pd.DataFrame, what: str) -> pd.DataFrame:
+    """New rows' columns for a part of the formula: complete, and typed as in the fitted table."""
+    rows = columns.typed_like(columns.complete(table, part.columns, what), fitted)
+    if faults := part.faults(rows):
+        raise InputError(f"In the {what}, {columns.describe(faults, table.index)}. Correct or remove those rows.")
+    return rows
 
 
 def _levels(area: str | Sequence[str]) -> list[str]:
@@ -100,7 +108,7 @@ def _usable_areas(areas: Areas, part: Part, W: sparse.csr_array | None, notes: l
     if W is not None and (gaps := columns.missing(areas.table)):
         areas = area_input.filled(areas, W)
         notes.append(tell(f"Filled from neighbours: {columns.describe(gaps, areas.ids, 'area')}."))
-    if faults := row_faults(areas.table, [part]):
+    if faults := _row_faults(areas.table, [part]):
         remedy = "" if W is not None else ", or fill missing numbers from neighbours with fill_areas=True"
         raise InputError(f"In the areas, {columns.describe(faults, areas.ids, 'area')}. Correct them{remedy}.")
     return areas
@@ -131,7 +139,7 @@ def build(
     sales, faults = area_input.assign(sales, known, levels)
     needed = [*parsed.left.columns, *parsed.sale.columns, *sale_columns, *levels]
     sales = columns.take(sales, needed + (parsed.area.columns if known is None else []), "sales")
-    sales, kept = _usable_sales(sales, faults | row_faults(sales, [parsed.left, parsed.sale]), drop_invalid, notes)
+    sales, kept = _usable_sales(sales, faults | _row_faults(sales, [parsed.left, parsed.sale]), drop_invalid, notes)
     if known is None:
         known = area_input.from_rows(sales, levels, parsed.area.columns)
 

@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from itertools import takewhile
 
 import formulaic
 import pandas as pd
 from formulaic.errors import FormulaicError
+from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import Factor
 
 from pyhedonic.errors import InputError
@@ -74,6 +76,9 @@ class Formula:
         parts = right if isinstance(right, tuple) else (right, formulaic.Formula("1"))
         if isinstance(left, tuple) or len(parts) != 2 or len(left) != 1 or len(left[0].factors) != 1:
             raise InputError(f"The formula {text!r} needs one response and at most one '|'. {_SHAPE}")
+        before = takewhile(lambda token: token.token != "~", tokenize(text))
+        if sum(token.token not in ("(", ")") for token in before) > 1:
+            raise InputError(f"Operators on the left of {text!r} are not arithmetic there. Wrap that side in I(...).")
         if not all("1" in list(part) for part in parts):
             raise InputError("These models always have an intercept. Remove '0' or '- 1' from the formula.")
         formula = cls(text, Part.of(left), Part.of(parts[0]), Part.of(parts[1]))

@@ -24,6 +24,7 @@ from pyhedonic.reading import cells, layout
 _MAPS = {".gpkg", ".geojson", ".json", ".shp", ".fgb"}
 _SHEETS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _TEXTS = {".csv", ".tsv", ".txt", ".psv", ".tab", ".dat"}
+_COORDINATES = ("lon", "longitude", "lat", "latitude", "x", "y")
 _PACKED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
 
 
@@ -64,12 +65,17 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     return gpd.read_parquet(path) if b"geo" in (parquet.read_schema(path).metadata or {}) else pd.read_parquet(path)
 
 
+def _cell_text(cell: object) -> str:
+    """A true number such as 1.306 gets a fourth decimal, so that its point cannot be taken for thousands."""
+    return cell if isinstance(cell, str) else re.sub(r"^(-?\d+\.\d{3})$", r"\g<1>0", as_text(cell))
+
+
 def _read_sheet(
     content: bytes, layer: str | None, likely: Sequence[str], path: Path, names: list[str] | None
 ) -> pd.DataFrame:
     sheets = pd.read_excel(io.BytesIO(content), None, header=None, dtype=object, na_filter=False, engine="calamine")
     sheet = sheets[_one_of([name for name, found in sheets.items() if not found.empty], layer, likely, "sheet", path)]
-    text = sheet.map(lambda cell: cell if isinstance(cell, str) else as_text(cell))
+    text = sheet.map(_cell_text)
     at = -1 if names else layout.header_row(text.head(60).to_numpy().tolist(), str(path))
     return layout.under_header(text, at, names or text.iloc[at].tolist(), str(path))
 
@@ -121,7 +127,7 @@ def read(
     Args:
         ids: columns to keep as text. A column with leading zeros stays text anyway.
         columns: names that you will use. Like `ids`, they replace headers that differ only in letter case,
-            spaces or underscores. With `only`, another column that is ambiguous stays text.
+            spaces or underscores. With `only`, other columns but coordinates stay text, as written.
         layer: the layer, sheet or zipped file, if there are several.
         decimal: "." or ",".
         day_first: whether 03/04/2016 is in April.
@@ -168,5 +174,6 @@ def read(
     if table.empty:
         raise InputError(f"{path} has a header and no rows.")
     table = _renamed(table, [*text, *columns], file)
-    unread = [name for name in table if name not in columns] if only else []
+    wanted = {*map(_folded, [*text, *columns]), *_COORDINATES}
+    unread = [name for name in table if only and _folded(name) not in wanted]
     return _with_geometry(cells.typed(table, text, unread, decimal, separator == ",", day_first))

@@ -57,7 +57,7 @@ class Column:
         dash = text.str.fullmatch(rf"(?:{_CURRENCY})? *-").fillna(False)
         numeric = text.where(~dash, "0").where(raw != "-").dropna()
         readings = {}
-        if not as_text and not numeric.str.fullmatch(r"0\d+|\d{16,}").any():
+        if not as_text and not numeric.str.fullmatch(r"0\d+(?:[.,]\d+)?|\d{16,}").any():
             if numeric.str.fullmatch(r"-?\d+").all():
                 readings = dict.fromkeys(".,", numeric.astype(float))
             else:
@@ -65,14 +65,18 @@ class Column:
                 readings = {mark: v for mark in marks if (v := _as_numbers(numeric, mark)).notna().all()}
         return cls(str(cells.name), codes, text, {mark: v.reindex(text.index) for mark, v in readings.items()})
 
-    def _numbers(self, decimal: str | None, point_is_usual: bool) -> pd.Series:
+    def _numbers(self, decimal: str | None, vote: str | None, point_is_usual: bool) -> pd.Series:
         if len(self.readings) == 1 or self.readings["."].equals(self.readings[","]):
             return next(iter(self.readings.values()))
         doubtful = self.text[(self.readings["."] - self.readings[","]).abs() > 0]
         if decimal is None and doubtful.str.contains("[$£]").any():
             decimal = "."
-        if decimal is None and point_is_usual and not doubtful.str.contains(",").any():
-            decimal = "."
+        elif decimal is None and doubtful.str.contains(",").any():
+            decimal = vote
+        elif decimal is None and doubtful.str.contains("€|EUR").any():
+            decimal = vote if vote == "," else None  # 178.000 € has no tenths of a cent
+        elif decimal is None:
+            decimal = (None if vote == "," else ".") if point_is_usual else vote
         if decimal is None:
             raise InputError(
                 f"In {self.name!r}, {some(doubtful, most=2)} could have decimals or thousands. Say which mark "
@@ -105,12 +109,21 @@ class Column:
         # A time zone is dropped, not converted: the local date is the date of the sale.
         local = present.str.replace(r"(:\d\d(?:\.\d+)?) ?(?:Z|[+-]\d\d:?\d\d)$", r"\1", regex=True)
         dates = pd.to_datetime(local.astype(object), format="mixed", errors="coerce")
+        if len(
+            future := present[(dates > pd.Timestamp.now() + pd.Timedelta(days=366)) & ~present.str.contains(r"\d{4}")]
+        ):
+            raise InputError(
+                f"In {self.name!r}, the century of {some(self.text[future.index], most=2)} is unclear. "
+                "Write years in full."
+            )
         return None if dates.isna().any() else dates.reindex(self.text.index)
 
-    def values(self, decimal: str | None, point_is_usual: bool, day_first: bool | None, as_text: bool) -> pd.Series:
+    def values(
+        self, decimal: str | None, vote: str | None, point_is_usual: bool, day_first: bool | None, as_text: bool
+    ) -> pd.Series:
         distinct = None
         if self.readings:
-            distinct = self._numbers(decimal, point_is_usual)
+            distinct = self._numbers(decimal, vote, point_is_usual)
             distinct = distinct.astype(np.int64) if ((distinct % 1 == 0) & (distinct.abs() < 2**53)).all() else distinct
         elif not as_text and self.text.str.lower().isin(["true", "false"]).all():
             distinct = (self.text.str.lower() == "true").astype(bool)
@@ -130,14 +143,12 @@ def typed(
     columns = [Column.of(cells, name in text) for name, cells in table.items()]
     marks = {next(iter(column.readings)) for column in columns if len(column.readings) == 1}
     orders = {next(iter(order)) for column in columns if not column.readings and len(order := column.day_first()) == 1}
-    decimal = decimal or (marks.pop() if len(marks) == 1 else None)
+    vote = marks.pop() if len(marks) == 1 else None
     day_first = orders.pop() if day_first is None and len(orders) == 1 else day_first
-    values = {}
-    for column in columns:
-        try:
-            values[column.name] = column.values(decimal, point_is_usual, day_first, column.name in text)
-        except InputError:
-            if column.name not in unused:
-                raise
-            values[column.name] = table[column.name].reset_index(drop=True)
+    values = {
+        column.name: table[column.name].reset_index(drop=True)
+        if column.name in unused
+        else column.values(decimal, vote, point_is_usual, day_first, column.name in text)
+        for column in columns
+    }
     return pd.DataFrame(values).set_axis(table.index)

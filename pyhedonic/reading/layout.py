@@ -25,8 +25,13 @@ def header_row(rows: list[list[str]], name: str) -> int:
     counts = [_filled(row) for row in rows]
     if not any(counts):
         raise InputError(f"{name} is empty.")
-    at = next(k for k, count in enumerate(counts) if count > 0.6 * max(counts) or count >= 2 == max(counts) - 1)
-    following = next((row for row in rows[at + 1 :] if _filled(row)), [])
+    filled = [k for k, count in enumerate(counts) if count]
+    for at, after in zip(filled, [*filled[1:], filled[-1]], strict=True):
+        following = rows[after] if after > at else []
+        # A title may be nearly as full as the header, but then a fuller row of names follows it.
+        is_title = counts[after] > counts[at] and not any(map(looks_like_a_value, following))
+        if counts[at] > 0.6 * max(counts) and not is_title:
+            break
     above_values = [looks_like_a_value(a) for a, b in zip(rows[at], following, strict=False) if looks_like_a_value(b)]
     if above_values and all(above_values):
         raise InputError(
@@ -75,6 +80,17 @@ def from_text(content: bytes, name: str, encoding: str | None, names: list[str] 
     except pd.errors.ParserError as error:
         reason = str(error).partition("C error: ")[2].strip() or error
         raise InputError(f"{name} has a broken row ({reason}). Look there for a stray separator or quote.") from error
+    for _, column in cells.iloc[at + 1 :].items():
+        folded = column[column.str.contains("\n", regex=False, na=False)]
+        if len(
+            rows_inside := folded[
+                (folded.str.count(re.escape(separator)) >= len(header) - 1) & ~folded.str.startswith("{")
+            ]
+        ):
+            raise InputError(
+                f"In {name}, a quote opened in row {rows_inside.index[0] + 1} runs on through the rows below it. "
+                "Remove it, or save the file from a spreadsheet, which escapes quotes."
+            )
     return under_header(cells, at, header, name), separator
 
 

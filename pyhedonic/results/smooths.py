@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pyhedonic.errors import InputError
 from pyhedonic.inputs import columns
-from pyhedonic.inputs.design import row_faults
+from pyhedonic.inputs.design import checked_rows
 from pyhedonic.limits import require_within
 from pyhedonic.problems.base import Draws, Problem
 from pyhedonic.results.labels import coordinate, row_labels, with_chains
@@ -35,8 +34,7 @@ def contribution(
         needed = next(e.columns() for e in design.formula.sale.expressions if e.text == smooth.name)
         rows = design.sales.iloc[np.zeros(len(at), dtype=int)].set_axis(at.index)
         rows = rows.assign(**{name: column.array for name, column in columns.take(at, needed, "points").items()})
-        if faults := row_faults(rows, [design.formula.sale]):
-            raise InputError(f"In the points, {columns.describe(faults, at.index)}. Correct or remove them.")
+        rows = checked_rows(rows, design.formula.sale, design.sales, "points")
         points, coords, labels = design.X.on(rows).covariates[position], {}, row_labels(at.index)
     require_within("values in one result", len(points) * len(draws["sigma"]))
     values = with_chains(smooth.basis(points) @ draws["coef"][span], posterior, point=labels)

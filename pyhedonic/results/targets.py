@@ -11,7 +11,8 @@ from pyhedonic.arrays import Array, blocks, in_threads
 from pyhedonic.errors import InputError, some
 from pyhedonic.inputs import areas as area_input
 from pyhedonic.inputs import columns, ids
-from pyhedonic.inputs.design import row_faults
+from pyhedonic.inputs.design import checked_rows
+from pyhedonic.inputs.geometry import are_polygons
 from pyhedonic.inputs.terms import TermMatrix
 from pyhedonic.limits import require_within
 from pyhedonic.problems.base import Draws, Problem
@@ -23,7 +24,11 @@ def _require_rowwise(fitted: TermMatrix, table: pd.DataFrame) -> None:
     """Refuse terms such as I(x - x.mean()), whose value for a row depends on the rows beside it."""
     if all(expression.is_rowwise() for expression in fitted.part.expressions):
         return
-    sample = np.unique(np.linspace(0, len(table) - 1, 5).astype(int))
+    # The extremes are where capping at a quantile shows.
+    numeric = table[fitted.part.columns].select_dtypes("number").to_numpy()
+    sample = np.unique(
+        np.r_[np.linspace(0, len(table) - 1, 5).astype(int), numeric.argmin(axis=0), numeric.argmax(axis=0)]
+    )
     try:
         alone = np.vstack([fitted.on(table.iloc[[row]])[:] for row in sample])
     except InputError:
@@ -33,6 +38,19 @@ def _require_rowwise(fitted: TermMatrix, table: pd.DataFrame) -> None:
             "A term of this formula depends on other rows, so it would mean something else for new ones. "
             "Use center() or scale(), which remember the fitted rows, or make the column before fitting."
         )
+
+
+def _placed(table: pd.DataFrame, levels: list[str], maps: list[area_input.Areas]) -> pd.DataFrame:
+    """The rows with their area ids. A point takes them from the first of the maps that holds it."""
+    maps = [areas for areas in maps if are_polygons(areas.geometry)] or maps[:1]
+    placed, faults = area_input.assign(table, maps[0], levels)
+    if not faults:
+        return placed
+    (outside,) = faults.values()
+    if len(maps) == 1:
+        raise InputError(f"In the rows to value, {columns.describe(faults, table.index)}. Correct or remove them.")
+    both = pd.concat([placed[~outside], _placed(table[outside], levels, maps[1:])])
+    return both.iloc[np.argsort(np.argsort(outside, kind="stable"))]
 
 
 def _shared_noise(seed: int, keys: list[str], count: int) -> Array:
@@ -53,17 +71,14 @@ class Targets:
         if not len(table):
             raise InputError("There are no rows to value. Check the filter that selected them.")
         given = None if areas is None else area_input.from_table(areas, levels, design.formula.area.columns)
-        polygons = given if given is not None and given.geometry is not None else design.areas
-        self.table, faults = area_input.assign(table, polygons, levels)
-        rows = columns.take(self.table, [*part.columns, *levels], "rows to value")
-        if faults := faults | row_faults(rows, [part]):
-            raise InputError(f"In the rows to value, {columns.describe(faults, table.index)}. Correct or remove them.")
+        self.table = _placed(table, levels, [design.areas, *filter(None, [given])])
         _require_rowwise(design.X, design.sales)
-        self.rows, self.X = rows, design.X.on(rows)
+        rows = checked_rows(self.table, part, design.sales, "rows to value")
+        self.rows, self.X = columns.complete(self.table, levels, "rows to value"), design.X.on(rows)
         self.exposure = problem.exposure_of(table, "rows to value") if needs_exposure else np.zeros((len(table), 0))
         pooled = {smooth.name for smooth in self.X.smooths if smooth.pooled}
         self._groups = {e.text: e.first_argument(rows) for e in part.expressions if e.text in pooled}
-        self.units = design.areas.locate(rows)
+        self.units = design.areas.locate(self.rows)
         self.new = self.units[:, -1] < 0
         self._terms = np.zeros((len(rows), design.Z.shape[1]))
         if self.new.any():
@@ -87,10 +102,9 @@ class Targets:
         if (position < 0).any():
             raise InputError(f"`areas` lacks {ids.mismatch(strangers[levels[-1]][position < 0], given.ids)}")
         used, which = np.unique(position, return_inverse=True)
-        if faults := row_faults(given.table.iloc[used], [design.formula.area]):
-            raise InputError(f"In the areas, {columns.describe(faults, given.ids[used], 'area')}. Correct them.")
+        described = checked_rows(given.table.iloc[used], design.formula.area, design.areas.table, "areas")
         _require_rowwise(design.area_terms, design.areas.table)
-        self._terms[self.new] = (design.area_terms.on(given.table.iloc[used])[:] - design.z_mean)[which]
+        self._terms[self.new] = (design.area_terms.on(described)[:] - design.z_mean)[which]
 
     @property
     def extrapolated(self) -> Array:

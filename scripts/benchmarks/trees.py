@@ -1,7 +1,7 @@
 """Next-year accuracy beside tuned LightGBM, and interval coverage on a random hold-out.
 
 Both get the same sale columns and the coordinates; the areas are the block groups around those.
-`--choose` scores the candidate specifications on earlier years, which is how the first was picked.
+`--choose` scores the candidate specifications a year earlier; the first had the best sum of ranks there.
 """
 
 from itertools import product
@@ -16,8 +16,8 @@ import pyhedonic as ph
 COLUMNS = ["living_area", "lot_size", "age", "beds", "baths", "half_baths", "lon", "lat"]
 HOUSE = "s(log(living_area)) + s(log(lot_size)) + s(age) + {counts}"
 CANDIDATES = [
-    f"log(price) ~ {HOUSE}",
     f"log(price) ~ {HOUSE} + s(lon, lat, k=60)",
+    f"log(price) ~ {HOUSE}",
     "log(price) ~ te(log(living_area), age) + s(log(lot_size)) + {counts}",
 ]
 
