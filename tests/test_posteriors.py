@@ -14,13 +14,13 @@ import pyhedonic as ph
 
 
 def z_scores(a, b):
-    """Differences of means and of mean absolute deviations, in Monte Carlo errors."""
+    """Differences of means and of mean absolute deviations, in Monte Carlo errors: an array a variable."""
     a, b = a.posterior, b.posterior[list(a.posterior)]
     centre = a.mean(("chain", "draw"))
     for first, second in ((a, b), (abs(a - centre), abs(b - centre))):
         error = np.sqrt(azs.mcse(first) ** 2 + azs.mcse(second) ** 2)
         z = (first.mean(("chain", "draw")) - second.mean(("chain", "draw"))) / error
-        yield from (value for variable in z.values() for value in variable.to_numpy().ravel())
+        yield from (variable.to_numpy().ravel() for variable in z.values())
 
 
 @pytest.mark.parametrize("name, smooth", [*((name, False) for name in MODELS), ("hsar", True)])
@@ -29,9 +29,10 @@ def test_posterior_agrees_with_the_textbook_program(name, smooth):
     with warnings.catch_warnings(action="ignore", category=ph.ConvergenceWarning):
         slow = case(name, smooth).textbook().fit(data={"keep_log_lik": 0}, adapt_delta=0.9)
     assert fast.diagnostics.ok
-    z = np.array(list(z_scores(fast, slow)))
-    assert np.abs(z).max() < 4.5
-    assert np.sqrt(np.mean(z**2)) < 1.6
+    z = list(z_scores(fast, slow))
+    assert np.abs(np.concatenate(z)).max() < 4.5
+    # A variable counts once: all of alpha shares one error, that of the slopes at raw X = 0.
+    assert np.sqrt(np.mean([np.mean(part**2) for part in z])) < 1.6
 
 
 def test_labels_follow_the_formula_and_ids():
@@ -126,7 +127,7 @@ def test_currency_and_units_change_only_their_coefficients():
     posterior["beta"].loc[{"term": "x2"}] *= 1e4
     for name in ("intercept", "alpha"):
         posterior[name].values -= np.log(1000)
-    assert np.abs(list(z_scores(changed, fitted("hsdm")))).max() < 4.5
+    assert np.abs(np.concatenate(list(z_scores(changed, fitted("hsdm"))))).max() < 4.5
 
 
 def test_large_tight_responses_lose_no_digits():

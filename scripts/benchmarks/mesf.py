@@ -70,7 +70,7 @@ if __name__ == "__main__":
     peers = {name: {"brms": brms, "bambi": bambi}[name] for name in options.parse_args().peers}
     every = simulated("multilevel", **SIZE).fit(ph.zoo.MESF(select="all", threshold=0), draws=10)[0]
     mesf = ph.zoo.MESF(select="all", threshold=every.problem.effects.eigenvectors.ratios[81])
-    case = simulated(mesf, sigma=0.2, tau=0.055, omega=0.45, **SIZE)
+    case = simulated(mesf, sigma=0.2, tau=0.055, delta=np.random.default_rng(1).normal(0, 0.4, 82), **SIZE)
 
     stepwise, _ = case.fit(ph.zoo.MESF(threshold=0.1, negative=True))
     show(f"stepwise, {stepwise.problem.facts[0]}", stepwise.record.seconds)
