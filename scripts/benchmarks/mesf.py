@@ -4,7 +4,6 @@ brms needs Rscript on PATH with the package (conda-forge's r-brms), and Bambi th
 Peers are charged only for sampling: not for R, compiling or diagnostics.
 """
 
-import json
 import subprocess
 import tempfile
 from pathlib import Path
@@ -22,7 +21,8 @@ SIZE = {"sales": 8515, "areas": 649, "sale_terms": 13, "area_terms": 6}
 BRMS = """
 library(brms); rows <- read.csv("rows.csv"); formula <- as.formula(readLines("formula.txt"))
 writeLines(make_stancode(formula, rows), "brms.stan")
-jsonlite::write_json(unclass(make_standata(formula, rows)), "data.json", auto_unbox = TRUE, digits = NA)
+data <- make_standata(formula, rows)
+for (name in names(data)) write.table(data[[name]], name, row.names = FALSE, col.names = FALSE)
 """
 
 
@@ -43,10 +43,9 @@ def brms(rows: pd.DataFrame, formula: str) -> tuple[float, float]:
         rows.to_csv(Path(folder, "rows.csv"), index=False)
         Path(folder, "formula.txt").write_text(formula + "\n")
         subprocess.run(["Rscript", "-e", BRMS], cwd=folder, check=True, capture_output=True)
-        program, data = (
-            Program.read(Path(folder, "brms.stan")),
-            json.loads(Path(folder, "data.json").read_text()),
-        )
+        program = Program.read(Path(folder, "brms.stan"))
+        tables = {name: pd.read_csv(Path(folder, name), sep=" ", header=None) for name in program.inputs}
+        data = {name: table.to_numpy().squeeze() for name, table in tables.items()}
         program.executable()
         run, seconds = timed(lambda: sampler.sample(program, data, draws=1000, chains=4, seed=1, progress=False))
     return smallest_ess([run.variables[name] for name in ("b", "b_Intercept", "sigma", "sd_1", "r_1_1")]), seconds
