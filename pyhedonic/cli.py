@@ -219,7 +219,7 @@ def predict(
         ph.write(rows, out)
         _say(f"Wrote {len(rows):,} rows to {out}")
     else:
-        writing.inert(rows).to_csv(sys.stdout, index=False, lineterminator="\r\n")
+        writing.inert(rows).to_csv(sys.stdout.buffer, index=False, lineterminator="\r\n")
 
 
 @app.command()

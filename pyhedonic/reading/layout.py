@@ -106,4 +106,7 @@ def under_header(cells: pd.DataFrame, at: int, header: list[str], name: str) -> 
         )
     kept = [k for k, label in enumerate(labels) if label or filled.iloc[:, k].any()]
     table = cells.iloc[filled.any(axis=1).to_numpy(), kept]
+    for row, values in table.tail(1).iterrows():
+        if re.fullmatch(r"(?i)(grand )?totals?:?", next(cell.strip() for cell in values if cell.strip())):
+            raise InputError(f"In {name}, row {row} is a total, and would be taken for a record. Remove it.")
     return table.set_axis([labels[k] or f"column_{k + 1}" for k in kept], axis=1)
