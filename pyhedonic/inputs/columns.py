@@ -74,6 +74,12 @@ def describe(faults: Faults, index: pd.Index, unit: str = "row") -> str:
     )
 
 
+def refuse(faults: Faults, index: pd.Index, what: str) -> None:
+    """Name the rows at fault, if there are any."""
+    if faults:
+        raise InputError(f"In the {what}, {describe(faults, index)}. Correct or remove those rows.")
+
+
 def require_numeric(column: pd.Series) -> None:
     if column.dtype.kind not in "biuf":
         values = column.dropna().drop_duplicates()
@@ -87,8 +93,7 @@ def require_numeric(column: pd.Series) -> None:
 def complete(table: pd.DataFrame, columns: Iterable[str], what: str) -> pd.DataFrame:
     """Columns in which nothing may be missing."""
     chosen = take(table, columns, what)
-    if faults := missing(chosen):
-        raise InputError(f"In the {what}, {describe(faults, table.index)}. Correct or remove those rows.")
+    refuse(missing(chosen), table.index, what)
     return chosen
 
 

@@ -76,8 +76,7 @@ def _row_faults(table: pd.DataFrame, parts: Sequence[Part]) -> columns.Faults:
 def checked_rows(table: pd.DataFrame, part: Part, fitted: pd.DataFrame, what: str) -> pd.DataFrame:
     """New rows' columns for a part of the formula: complete, and typed as in the fitted table."""
     rows = columns.typed_like(columns.complete(table, part.columns, what), fitted)
-    if faults := part.faults(rows):
-        raise InputError(f"In the {what}, {columns.describe(faults, table.index)}. Correct or remove those rows.")
+    columns.refuse(part.faults(rows), table.index, what)
     return rows
 
 
