@@ -98,8 +98,7 @@ transformed parameters {
     vector[1 + L + S] scale = scales_jacobian(scale_raw, scale_map);
     vector[2 + L + Q * B] at = append_row(
       append_row([1, log(scale[1])]', log(hypot(scale[2:L + 1], scale_map[3, 2:L + 1]))), impacts);
-    vector[K + 1] coef = coefficients_jacobian(
-      coef_raw, at, prior_precision(beta_precision, penalty, tail(scale, S)), coef_map);
+    vector[K + 1] coef = coefficients_jacobian(coef_raw, at, penalties(penalty, tail(scale, S)), coef_map);
     jacobian += (K + 1 + L + S) * average;
     sigma = scale[1];
     tau = exp(average) * scale[2:L + 1];
@@ -117,7 +116,8 @@ model {
   vector[U] spread = packed(tau, sigma)[level];
   vector[2 * U] pull = pass_up(
     group_sums(discount .* residual, rows(y_chunked), sales_by_area, first_sale) / square(sigma),
-    group_sums(square(discount), rows(y_chunked), sales_by_area, first_sale) / square(sigma), tau, level_start, first_child);
+    group_sums(square(discount), rows(y_chunked), sales_by_area, first_sale) / square(sigma),
+    tau, level_start, first_child);
   target += -N * log(sigma) - 0.5 * dot_self(residual) / square(sigma) + nested_gain(pull, spread);
 
   gamma ~ exponential(1 / lambda);
@@ -150,7 +150,8 @@ generated quantities {
     vector[U] spread = packed(tau, sigma)[level];
     vector[2 * U] pull = pass_up(
       group_sums(discount .* residual, rows(y_chunked), sales_by_area, first_sale) / square(sigma),
-      group_sums(square(discount), rows(y_chunked), sales_by_area, first_sale) / square(sigma), tau, level_start, first_child);
+      group_sums(square(discount), rows(y_chunked), sales_by_area, first_sale) / square(sigma),
+      tau, level_start, first_child);
     vector[U] effect = intercept + nested_rng(pull, spread, parent);
     alpha = tail(effect, J);
     alpha_outer = head(effect, U - J);

@@ -54,8 +54,7 @@ transformed parameters {
     sigma = scale[1];
     smooth_sd = tail(scale, S);
     vector[4] at = features(sigma, 0, 0, 1);
-    vector[P] coef = coefficients_jacobian(
-      coef_raw, at, prior_precision(beta_precision, penalty, smooth_sd), coef_map);
+    vector[P] coef = coefficients_jacobian(coef_raw, at, penalties(penalty, smooth_sd), coef_map);
     beta = part(coef, 0, K, sigma);
     gamma = part(coef, K, M, sigma);
     intercept = coef[P];
@@ -67,7 +66,7 @@ model {
   residual ~ between(sigma, n, sold);
 
   intercept ~ normal(intercept_prior[1], intercept_prior[2]);
-  beta ~ normal(beta_mean, inv_sqrt(prior_precision(beta_precision, penalty, smooth_sd)));
+  beta ~ penalised(beta_mean, beta_precision, penalty, smooth_sd);
   gamma ~ normal(gamma_prior[1], gamma_prior[2]);
   sigma ~ student_t(sigma_prior[1], 0, sigma_prior[2]);
   smooth_sd ~ student_t(smooth_sd_prior[1], 0, smooth_sd_prior[2]);

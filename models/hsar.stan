@@ -4,6 +4,7 @@
 //   alpha = intercept + (I - rho * W)^-1 * (Z * gamma + u),   u ~ normal(0, tau)
 //
 // The intercept is integrated out of the density of alpha, and restored from its exact conditional.
+// Where the data say little of tau or rho, ph.fit samples this posterior by spatial_marginal.stan.
 functions {
   #include functions/whitening.stan
   #include functions/effects.stan
@@ -44,13 +45,18 @@ data {
   // Pre-fit: constants of the changes of variables in functions/
   int<lower=0> P;                            // coefficients that are sampled
   array[3] vector[2 + S] scale_map;
+  array[2] real pooling;
   tuple(matrix[P, 4], matrix[P, 4], matrix[P, P], matrix[S > 0 ? P : 0, S > 0 ? P : 0],
         vector[S > 0 ? K : 0]) coef_map;
-  array[2] real rho_map;
-  int<lower=0, upper=1> exact;
-  tuple(matrix[J, 4 + P], matrix[J, 4], matrix[exact ? (J + 1) * (J + P + 2) : 0, 5]) effect_map;
-  int<lower=0> blend_links;
-  tuple(vector[blend_links], array[blend_links] int, array[J + 1] int) blend;
+  array[4] real rho_map;
+  matrix[J, 4 + P] pull_map;
+  matrix[J, 4] precision_map;
+  int<lower=0> R;
+  matrix[J, R] modes;
+  int<lower=J> blend_links;
+  tuple(matrix[R, 4], matrix[R, 4], vector[blend_links], array[blend_links] int, array[J + 1] int) blend_map;
+
+  int<lower=0, upper=1> keep_alpha;          // 0 halves the output; alpha then follows from alpha_raw
 }
 transformed data {
   real sold = count_sold(n);
@@ -66,36 +72,45 @@ parameters {
 transformed parameters {
   vector[K] beta;
   vector[M] gamma;
-  vector[J] alpha;
+  vector[keep_alpha ? J : 0] alpha;
   real sigma;
   real tau;
-  real rho = bounded_jacobian(rho_raw, rho_map, rho_bounds);
+  real rho;
   vector[S] smooth_sd;
+  real between_sums;                         // all that the sales' density needs of alpha
+  vector[3] field_sums;                      // all that its own density needs
   {
-    vector[2 + S] scale = scales_jacobian(scale_raw, scale_map);
+    vector[2 + S] scale = area_scales_jacobian(scale_raw, scale_map, pooling);
     sigma = scale[1];
     tau = scale[2];
+    rho = rho_jacobian(rho_raw, tau / sigma, pooling[1], rho_map, rho_bounds);
     smooth_sd = tail(scale, S);
-    vector[4] at = features(sigma, tau, rho, scale_map[3, 2]);
-    vector[P] coef = coefficients_jacobian(
-      coef_raw, at, prior_precision(beta_precision, penalty, smooth_sd), coef_map);
+    vector[4] at = features(sigma, tau, rho, pooling[1]);
+    vector[P] coef = coefficients_jacobian(coef_raw, at, penalties(penalty, smooth_sd), coef_map);
     beta = part(coef, 0, K, sigma);
     gamma = part(coef, K, M, sigma);
-    alpha = effects_jacobian(alpha_raw, at, coef, sigma, tau, rho, effect_map, blend);
+
+    vector[4] weight = precision_weights(sigma, tau, rho);
+    vector[J] z = correlated_jacobian(alpha_raw, weight, modes, blend_map);
+    vector[J] departure = departures_jacobian(z, append_row(at, coef), weight, pull_map, precision_map);
+    vector[J] effect = y_mean - X_mean * beta + departure;
+    if (keep_alpha) {
+      alpha = effect;
+    }
+    between_sums = dot_product(n .* departure, departure);
+    vector[J] v = effect - intercept_prior[1];
+    field_sums = sar_sums(v, Z * gamma, rho, W, row_sums);
   }
 }
 model {
-  vector[J] residual = y_mean - X_mean * beta - alpha;
   within ~ within(beta, sigma, N - sold);
-  residual ~ between(sigma, n, sold);
+  between_sums ~ squares(sigma, sold);
 
-  vector[J] v = alpha - intercept_prior[1];
-  vector[3] sums = sar_sums(v, Z * gamma, rho, W, row_sums);
-  sums ~ field(tau, intercept_prior[2], J);
+  field_sums ~ field(tau, intercept_prior[2], J);
   target += log_det(rho, rho_bounds, log_det_series);
   intercept_raw ~ std_normal();
 
-  beta ~ normal(beta_mean, inv_sqrt(prior_precision(beta_precision, penalty, smooth_sd)));
+  beta ~ penalised(beta_mean, beta_precision, penalty, smooth_sd);
   gamma ~ normal(gamma_prior[1], gamma_prior[2]);
   sigma ~ student_t(sigma_prior[1], 0, sigma_prior[2]);
   tau ~ student_t(tau_prior[1], 0, tau_prior[2]);
@@ -103,9 +118,5 @@ model {
   (rho - rho_bounds[1]) / (rho_bounds[2] - rho_bounds[1]) ~ beta(rho_prior[1], rho_prior[2]);
 }
 generated quantities {
-  real intercept;
-  {
-    vector[J] v = alpha - intercept_prior[1];
-    intercept = level(intercept_raw, sar_sums(v, Z * gamma, rho, W, row_sums), tau, intercept_prior);
-  }
+  real intercept = level(intercept_raw, field_sums, tau, intercept_prior);
 }

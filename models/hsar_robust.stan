@@ -7,6 +7,7 @@
 functions {
   #include functions/whitening.stan
   #include functions/effects.stan
+  #include functions/dense_effects.stan
   #include functions/sales.stan
   #include functions/spatial.stan
 }
@@ -44,14 +45,21 @@ data {
   // Pre-fit: constants of the changes of variables in functions/
   int<lower=0> P;                            // coefficients that are sampled
   array[3] vector[2 + S] scale_map;
+  array[2] real pooling;
   tuple(matrix[P, 4], matrix[P, 4], matrix[P, P], matrix[S > 0 ? P : 0, S > 0 ? P : 0],
         vector[S > 0 ? K : 0]) coef_map;
-  array[2] real rho_map;
-  int<lower=0, upper=1> exact;
-  tuple(matrix[J, 4 + P], matrix[J, 4], matrix[exact ? (J + 1) * (J + P + 2) : 0, 5]) effect_map;
-  int<lower=0> blend_links;
-  tuple(vector[blend_links], array[blend_links] int, array[J + 1] int) blend;
+  array[4] real rho_map;
+  matrix[J, 4 + P] pull_map;
+  matrix[J, 4] precision_map;
+  int<lower=0> R;
+  matrix[J, R] modes;
+  int<lower=J> blend_links;
+  tuple(matrix[R, 4], matrix[R, 4], vector[blend_links], array[blend_links] int, array[J + 1] int) blend_map;
   array[2] vector[1] nu_map;
+  vector[J] working_mean;
+  matrix[J, K] X_mean;
+  int<lower=0, upper=1> exact;
+  matrix[exact ? (J + 1) * (J + P + 2) : 0, 5] exact_map;
 }
 transformed data {
   vector[J] row_sums = sum_rows(W);
@@ -70,35 +78,44 @@ transformed parameters {
   vector[J] alpha;
   real sigma;
   real tau;
-  real rho = bounded_jacobian(rho_raw, rho_map, rho_bounds);
+  real rho;
   real nu = 1 + positive_jacobian(nu_raw, nu_map)[1];
   vector[S] smooth_sd;
+  vector[3] field_sums;                      // all that its own density needs
   {
-    vector[2 + S] scale = scales_jacobian(scale_raw, scale_map);
+    vector[2 + S] scale = area_scales_jacobian(scale_raw, scale_map, pooling);
     // Sample the sd of normal errors that would carry the same information.
     real noise = scale[1];
     sigma = noise * sqrt((nu + 1) / (nu + 3));
     jacobian += 0.5 * log((nu + 1) / (nu + 3));
     tau = scale[2];
+    rho = rho_jacobian(rho_raw, tau / noise, pooling[1], rho_map, rho_bounds);
     smooth_sd = tail(scale, S);
-    vector[4] at = features(noise, tau, rho, scale_map[3, 2]);
-    vector[P] coef = coefficients_jacobian(
-      coef_raw, at, prior_precision(beta_precision, penalty, smooth_sd), coef_map);
+    vector[4] at = features(noise, tau, rho, pooling[1]);
+    vector[P] coef = coefficients_jacobian(coef_raw, at, penalties(penalty, smooth_sd), coef_map);
     beta = part(coef, 0, K, sigma);
     gamma = part(coef, K, M, sigma);
-    alpha = effects_jacobian(alpha_raw, at, coef, noise, tau, rho, effect_map, blend);
+
+    vector[4] weight = precision_weights(noise, tau, rho);
+    if (exact) {
+      alpha = exact_effects_jacobian(alpha_raw, coef, weight, exact_map);
+    } else {
+      vector[J] z = correlated_jacobian(alpha_raw, weight, modes, blend_map);
+      vector[J] departure = departures_jacobian(z, append_row(at, coef), weight, pull_map, precision_map);
+      alpha = working_mean - X_mean * beta + departure;
+    }
+    vector[J] v = alpha - intercept_prior[1];
+    field_sums = sar_sums(v, Z * gamma, rho, W, row_sums);
   }
 }
 model {
   y ~ student_t(nu, X * beta + alpha[area], sigma);
 
-  vector[J] v = alpha - intercept_prior[1];
-  vector[3] sums = sar_sums(v, Z * gamma, rho, W, row_sums);
-  sums ~ field(tau, intercept_prior[2], J);
+  field_sums ~ field(tau, intercept_prior[2], J);
   target += log_det(rho, rho_bounds, log_det_series);
   intercept_raw ~ std_normal();
 
-  beta ~ normal(beta_mean, inv_sqrt(prior_precision(beta_precision, penalty, smooth_sd)));
+  beta ~ penalised(beta_mean, beta_precision, penalty, smooth_sd);
   gamma ~ normal(gamma_prior[1], gamma_prior[2]);
   sigma ~ student_t(sigma_prior[1], 0, sigma_prior[2]);
   tau ~ student_t(tau_prior[1], 0, tau_prior[2]);
@@ -107,9 +124,5 @@ model {
   nu ~ gamma(nu_prior[1], nu_prior[2]);
 }
 generated quantities {
-  real intercept;
-  {
-    vector[J] v = alpha - intercept_prior[1];
-    intercept = level(intercept_raw, sar_sums(v, Z * gamma, rho, W, row_sums), tau, intercept_prior);
-  }
+  real intercept = level(intercept_raw, field_sums, tau, intercept_prior);
 }

@@ -37,6 +37,7 @@ data {
   // Pre-fit: constants of the changes of variables in functions/
   int<lower=0> P;                            // coefficients that are sampled
   array[3] vector[2 + S] scale_map;
+  array[2] real pooling;
   tuple(matrix[P, 4], matrix[P, 4], matrix[P, P], matrix[S > 0 ? P : 0, S > 0 ? P : 0],
         vector[S > 0 ? K : 0]) coef_map;
 }
@@ -55,13 +56,12 @@ transformed parameters {
   real tau;
   vector[S] smooth_sd;
   {
-    vector[2 + S] scale = scales_jacobian(scale_raw, scale_map);
+    vector[2 + S] scale = area_scales_jacobian(scale_raw, scale_map, pooling);
     sigma = scale[1];
     tau = scale[2];
     smooth_sd = tail(scale, S);
-    vector[4] at = features(sigma, tau, 0, scale_map[3, 2]);
-    vector[P] coef = coefficients_jacobian(
-      coef_raw, at, prior_precision(beta_precision, penalty, smooth_sd), coef_map);
+    vector[4] at = features(sigma, tau, 0, pooling[1]);
+    vector[P] coef = coefficients_jacobian(coef_raw, at, penalties(penalty, smooth_sd), coef_map);
     beta = part(coef, 0, K, sigma);
     gamma = part(coef, K, M, sigma);
     intercept = coef[P];
@@ -73,7 +73,7 @@ model {
   residual ~ pooled(sigma, tau, n, sold);
 
   intercept ~ normal(intercept_prior[1], intercept_prior[2]);
-  beta ~ normal(beta_mean, inv_sqrt(prior_precision(beta_precision, penalty, smooth_sd)));
+  beta ~ penalised(beta_mean, beta_precision, penalty, smooth_sd);
   gamma ~ normal(gamma_prior[1], gamma_prior[2]);
   sigma ~ student_t(sigma_prior[1], 0, sigma_prior[2]);
   tau ~ student_t(tau_prior[1], 0, tau_prior[2]);

@@ -20,7 +20,7 @@ from pyhedonic.inputs import design
 from pyhedonic.inputs.weights import Weights
 from pyhedonic.limits import require_within
 from pyhedonic.priors import Priors
-from pyhedonic.problems.base import Problem
+from pyhedonic.problems.base import Problem, Route, Variables
 from pyhedonic.results import labels
 from pyhedonic.results.diagnostics import Diagnostics
 from pyhedonic.results.fit import Fit, Record
@@ -58,8 +58,8 @@ def bind(model: zoo.Model, *tables: Any, priors: Priors | None = None, **options
         return model.bind(checked_design(model, *tables, **options), priors)
 
 
-def _read_program(model: zoo.Model) -> Program:
-    return Program.read(model.program, optimise=model.stan_file is None)
+def _read_program(model: zoo.Model, stand_in: str | None = None) -> Program:
+    return Program.read(model.program.with_stem(stand_in or model.program.stem), optimise=model.stan_file is None)
 
 
 def _declared_inputs(program: Program, problem: Problem, extra: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -93,6 +93,11 @@ def stan_data(
     model = as_model(model)
     problem = bind(model, formula, sales, areas, area=area, **options)
     return _declared_inputs(_read_program(model), problem, data)
+
+
+def _reported(variables: Variables) -> Variables:
+    """Without those that only serve a stock program's sampler."""
+    return {name: values for name, values in variables.items() if not name.endswith(("_raw", "_sums"))}
 
 
 def _require_count(name: str, value: Any, least: int, most: int) -> int:
@@ -174,20 +179,18 @@ def fit(
     kept = problem.default_draws if draws is None else _require_count("draws", draws, 2, 10**7)
     size = sum(len(names) for _, names in problem.axes().values())
     require_within("stored draws (chains x draws x parameters)", chains * kept * size)
-    program = _read_program(model)
-    inputs = _declared_inputs(program, problem, data)
+    stock = model.stan_file is None
+    with serial_blas():
+        route = problem.route(shortcuts=not data) if stock else Route({})
+    program = _read_program(model, route.program)
+    inputs = _declared_inputs(program, problem, data or route.inputs)
     if "log_lik" in program.outputs and inputs.get("keep_log_lik", 1):
         require_within("stored draws (chains x draws x parameters)", chains * kept * len(problem.design.y))
 
-    stock = model.stan_file is None
-    settings = (
-        (sampler.preconditioned(*problem.sampled) | problem.sampler_settings if stock else {})
-        | {"sig_figs": problem.digits()}
-        | sampler_options
-    )
-    skip = [name for name in program.outputs if name.endswith("_raw")] if stock else []
+    settings = {"sig_figs": problem.digits()} | route.settings | sampler_options
     progress = shows_progress(progress)
     reruns = _RERUNS if stock and draws is None and set(sampler_options) <= _HOUSEKEEPING else 0
+    tried = settings | (route.first_try if reruns else {})
     notes: list[str] = []
     seconds = dict.fromkeys(("prepare", "sample", "check"), 0.0)
 
@@ -197,23 +200,22 @@ def fit(
 
     lap("prepare")
     while True:
-        run = sampler.sample(
-            program, inputs, chains=chains, draws=kept, seed=seed, progress=progress, skip=skip, **settings
-        )
+        run = sampler.sample(program, inputs, chains=chains, draws=kept, seed=seed, progress=progress, **tried)
+        variables = _reported(route.complete(run.variables, seed)) if stock else run.variables
         lap("sample")
-        tree = labels.build_tree(problem, run.variables, run.stats)
+        tree = labels.build_tree(problem, variables, run.stats)
         checks = Diagnostics.of(tree, settings.get("max_treedepth") or 10)
         lap("check")
         if checks.ok or len(notes) == reruns:
             break
-        settings = _harder(settings, checks)
+        tried = settings = _harder(settings, checks)
         changed = ", ".join(f"{name}={settings[name]}" for name in ("adapt_delta", "thin") if name in settings)
         notes.append(f"Sampled again with {changed or 'a longer warm-up'}, after {checks.figures}.")
-        del run, tree
+        del run, variables, tree
 
     if not checks.ok:
         warnings.warn(f"{model.name}: {checks!r}", ConvergenceWarning, stacklevel=2)
     versions = _versions() | {"cmdstan": ".".join(map(str, program.cmdstan.version))}
-    plain = {name: value for name, value in settings.items() if isinstance(value, bool | int | float | str)}
+    plain = {name: value for name, value in tried.items() if isinstance(value, bool | int | float | str)}
     plain = {name: value for name, value in plain.items() if name not in _HOUSEKEEPING}
     return Fit(model, problem, tree, checks, Record(seed, plain, program.source, versions, seconds, tuple(notes)))

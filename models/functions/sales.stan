@@ -1,11 +1,33 @@
 // The sale level, y ~ normal(X * beta + alpha[area], sigma), from sufficient statistics.
 
+/** The smooths' part of the sale coefficients' prior precisions; empty if there is no smooth. */
+vector penalties(data matrix penalty, vector smooth_sd) {
+  if (cols(penalty) == 0) {
+    return smooth_sd;
+  }
+  return penalty * inv_square(smooth_sd);
+}
+
 /** Prior precisions of the sale coefficients: a constant, plus each smooth's penalty. */
 vector prior_precision(data vector base, data matrix penalty, vector smooth_sd) {
   if (cols(penalty) == 0) {
     return base;
   }
   return base + penalty * inv_square(smooth_sd);
+}
+
+/** Log density of the sale coefficients: normal, with those precisions. */
+real penalised_lpdf(vector beta, data vector mean, data vector base, data matrix penalty, vector smooth_sd) {
+  if (cols(penalty) == 0) {
+    return -0.5 * dot_product(base, square(beta - mean));
+  }
+  vector[rows(beta)] precision = prior_precision(base, penalty, smooth_sd);
+  return 0.5 * (sum(log(precision)) - dot_product(precision, square(beta - mean)));
+}
+
+/** Log density of `count` normal errors, from their sum of squares. */
+real squares_lpdf(real squares, real sigma, data real count) {
+  return -count * log(sigma) - 0.5 * squares / square(sigma);
 }
 
 /**
@@ -16,7 +38,7 @@ vector prior_precision(data vector base, data matrix penalty, vector smooth_sd) 
  */
 real within_lpdf(data matrix within, vector beta, real sigma, data real count) {
   int K = rows(beta);
-  return -count * log(sigma) - 0.5 * dot_self(within[:, K + 1] - within[:, :K] * beta) / square(sigma);
+  return squares_lpdf(dot_self(within[:, K + 1] - within[:, :K] * beta) | sigma, count);
 }
 
 /**
@@ -26,7 +48,7 @@ real within_lpdf(data matrix within, vector beta, real sigma, data real count) {
  * @param sold how many areas have a sale
  */
 real between_lpdf(vector residual, real sigma, data vector n, data real sold) {
-  return -sold * log(sigma) - 0.5 * dot_product(n .* residual, residual) / square(sigma);
+  return squares_lpdf(dot_product(n .* residual, residual) | sigma, sold);
 }
 
 /** How many areas have a sale. */

@@ -9,13 +9,22 @@
  */
 real log_det(real rho, data array[] real bounds, data vector series) {
   real t = log((rho - bounds[1]) / (bounds[2] - rho));
-  vector[rows(series)] degree = linspaced_vector(rows(series), 0, rows(series) - 1);
   real edge = asinh(20.0 / 3);
-  if (abs(t) < 20) {
-    return dot_product(series, cos(degree .* rep_vector(acos(asinh(t / 3) / edge), rows(series))));
+  real twice = 2 * asinh(fmin(fmax(t, -20), 20) / 3) / edge;
+  real sum_from = 0;  // Clenshaw's recurrence
+  real sum_after = 0;
+  for (k in 0:rows(series) - 2) {
+    real next = fma(twice, sum_from, series[rows(series) - k] - sum_after);
+    sum_after = sum_from;
+    sum_from = next;
   }
-  vector[rows(series)] ends = series .* cos(degree * (t > 0 ? 0 : pi()));
-  return sum(ends) + dot_product(ends, square(degree)) * (abs(t) - 20) / (edge * hypot(20, 3));
+  real within_reach = series[1] + twice / 2 * sum_from - sum_after;
+  if (abs(t) < 20) {
+    return within_reach;
+  }
+  vector[rows(series)] degree = linspaced_vector(rows(series), 0, rows(series) - 1);
+  real slope = dot_product(series .* cos(degree * (t > 0 ? 0 : pi())), square(degree)) / (edge * hypot(20, 3));
+  return within_reach + slope * (abs(t) - 20);
 }
 
 /**

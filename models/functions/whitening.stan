@@ -32,35 +32,50 @@ vector scales_jacobian(vector raw, data array[] vector map) {
 }
 
 /**
- * A value between two bounds.
+ * sigma, tau and then any other scales, by way of their pooled size and the ratio tau / sigma. With
+ * about one sale an area the data fix only the former, and sigma and tau themselves lie on a curved ridge.
  *
- * @param map centre and spread of its logit
+ * @param pooling the ratio below which tau is lost in the noise, and how far sigma gives way to tau
  */
-real bounded_jacobian(real raw, data array[] real map, data array[] real bounds) {
-  real t = map[1] + map[2] * raw;
-  jacobian += log_inv_logit(t) + log1m_inv_logit(t);
+vector area_scales_jacobian(vector raw, data array[] vector map, data array[] real pooling) {
+  vector[rows(raw)] scale = scales_jacobian(raw, map);
+  real sigma = scale[1] * pow(hypot(scale[2], pooling[1]), -pooling[2]);
+  jacobian += log(square(sigma) / scale[1]);
+  return append_row([sigma, sigma * scale[2]]', tail(scale, rows(raw) - 2));
+}
+
+/**
+ * rho, between its bounds.
+ *
+ * @param map centre, spread and skew of its logit, and the slope of that on the log of the pooled ratio
+ * @param knee the ratio below which tau is lost in the noise
+ */
+real rho_jacobian(real raw, real ratio, data real knee, data array[] real map, data array[] real bounds) {
+  real bend = hypot(raw, 2);
+  real t = map[1] + map[2] * (raw + map[3] * (bend - 2)) + map[4] * log(hypot(ratio, knee));
+  jacobian += log1p(map[3] * raw / bend) + log_inv_logit(t) + log1m_inv_logit(t);
   return bounds[1] + (bounds[2] - bounds[1]) * inv_logit(t);
 }
 
 /**
  * The terms in which the pre-fit's means and spreads follow the variance parameters.
  *
- * @param knee the size below which tau is lost in the noise
+ * @param knee the ratio tau / sigma below which tau is lost in the noise
  */
 vector features(real sigma, real tau, real rho, data real knee) {
-  return [1, log(sigma), log(hypot(tau, knee)), rho]';
+  return [1, log(sigma), log(hypot(tau, sigma * knee)), rho]';
 }
 
 /**
  * All regression coefficients, the sale terms first.
  *
  * @param at the result of features()
- * @param precision current prior precisions of the sale coefficients
+ * @param penalty the smooths' part of the sale coefficients' prior precisions; empty without smooths
  * @param map 1: mean by feature; 2: log spread by feature; 3: square root of the covariance.
- *   With smooth terms, 3 is a rotation, 4 is the posterior precision and 5 the prior precisions
+ *   With smooth terms, 3 is a rotation, 4 is the posterior precision and 5 the penalties
  *   that it includes; otherwise 4 and 5 are empty.
  */
-vector coefficients_jacobian(vector raw, vector at, vector precision,
+vector coefficients_jacobian(vector raw, vector at, vector penalty,
                              data tuple(matrix, matrix, matrix, matrix, vector) map) {
   int P = rows(raw);
   vector[P] centre = map.1 * at;
@@ -68,7 +83,7 @@ vector coefficients_jacobian(vector raw, vector at, vector precision,
   vector[P] offsets = map.3 * (raw .* exp(log_spread));
   jacobian += sum(log_spread);
   if (rows(map.5) > 0) {
-    vector[P] change = append_row(precision - map.5, zeros_vector(P - rows(precision)));
+    vector[P] change = append_row(penalty - map.5, zeros_vector(P - rows(penalty)));
     matrix[P, P] root = cholesky_decompose(add_diag(map.4, change));
     jacobian += -sum(log(diagonal(root)));
     offsets = mdivide_right_tri_low((offsets - mdivide_left_tri_low(root, change .* centre))', root)';

@@ -86,18 +86,26 @@ class Collapsed:
             effects, between = ratio**2 * weighted, B.T @ weighted
         else:
             factor = self._pencil.factor(ratio**2, 1, rho, rho**2)
-            effects = factor.solve(ratio**2 * n * B - self.field.score(np.zeros_like(B), self._inside, rho))
+            effects = factor.solve(self._pull(B, self._inside, ratio, rho))
             left, right = self.field.halves(effects, self._inside, rho)
             misfit = np.sqrt(n) * (B - effects)
             between = misfit.T @ misfit + left.T @ right / ratio**2
             log_det = factor.log_det() - 2 * self.field.log_det(np.array(rho))
         return Reduction(self.moments.count, self.pilot, float(log_det), self.within + between, effects)
 
-    def effect_precision(self, ratio: float, rho: float) -> sparse.csr_array:
-        """tau^2 times the precision of spatial effects given all else."""
+    def draw_alpha(self, coef: Array, sigma: Array, tau: Array, rho: Array, rng: np.random.Generator) -> Array:
+        """Spatial effects from their exact conditional, for centred X: a column for each draw of the rest."""
         assert self.field
-        prior = sum(rho**power * piece for power, piece in enumerate(self.field.pieces))
-        return sparse.csr_array(sparse.diags_array(ratio**2 * self.moments.n) + prior)
+        c, K = np.r_[self.pilot[:, None] - coef, np.ones((1, len(tau)))], len(self.moments.x_mean)
+        pull = self._pull(self.outside @ c, self._inside @ c, tau / sigma, rho)
+        factor = self._pencil.factor((tau / sigma) ** 2, rho**0, rho, rho**2)
+        effects = factor.solve(pull.ravel("F") + np.repeat(tau, len(pull)) * factor.noise(rng))
+        return self.outside[:, K:-1] @ coef[K:] + effects.reshape(pull.shape, order="F")
+
+    def _pull(self, means: Array, inside: Array, ratio: Array | float, rho: Array | float) -> Array:
+        """tau^2 times the effects' conditional precision times their conditional mean."""
+        assert self.field
+        return ratio**2 * self.moments.n[:, None] * means - self.field.score(np.zeros_like(means), inside, rho)
 
     def joint_pieces(self, level_mean: float, level_sd: float) -> Array:
         """For `exact_effects_jacobian`: the dense equations of the level and alpha, by variance weight."""

@@ -154,9 +154,5 @@ class Leroux(Field):
         return np.linalg.eigvalsh(_dense(self._laplacian)).clip(0)
 
     def draw(self, inside: Array, tau: float, rho: float, rng: np.random.Generator) -> Array:
-        # Noise of covariance Q, from one normal a link and one an area; then Q^-1 of it.
-        links, size = sparse.triu(self.graph).tocoo(), len(inside)
-        along = np.sqrt(rho) * rng.standard_normal(links.nnz)
-        own = np.sqrt(1 - rho * (self.graph.sum(axis=1) > 0)) * rng.standard_normal(size)
-        noise = own + np.bincount(links.row, along, size) - np.bincount(links.col, along, size)
-        return tau * self._pencil.factor(1 - rho, rho).solve(noise)
+        factor = self._pencil.factor(1 - rho, rho)
+        return tau * factor.solve(factor.noise(rng))

@@ -26,6 +26,12 @@ class Factor:
         solution[self.order] = self.lu.solve(right[self.order])
         return solution
 
+    def noise(self, rng: np.random.Generator) -> Array:
+        """A normal draw whose covariance is this matrix, which must be symmetric."""
+        pivots, noise = np.abs(self.lu.U.diagonal()), np.empty(len(self.order))
+        noise[self.order] = (self.lu.L @ (np.sqrt(pivots) * rng.standard_normal(len(pivots))))[self.lu.perm_r]
+        return noise
+
 
 class Pencil:
     """Finds the shared pattern and a fill-reducing order once."""
@@ -40,7 +46,11 @@ class Pencil:
         columns = self._order[np.repeat(np.arange(size), np.diff(self._pattern.indptr))]
         self._values = np.array([sparse.csr_array(matrix)[rows, columns] for matrix in matrices])
 
-    def factor(self, *weights: complex) -> Factor:
-        layout = (np.array(weights) @ self._values, self._pattern.indices, self._pattern.indptr)
-        matrix = sparse.csc_array(layout, shape=self._pattern.shape)
-        return Factor(splu(matrix, permc_spec="NATURAL", **_NO_PIVOTING), self._order)
+    def factor(self, *weights: complex | Array) -> Factor:
+        """The weighted sum. Vectors of weights give many sums, along the diagonal of one matrix."""
+        values, pattern = np.column_stack(weights) @ self._values, self._pattern
+        copies, size = np.arange(len(values), dtype=pattern.indices.dtype)[:, None], pattern.shape[0]
+        starts = np.append(pattern.indptr[:-1] + pattern.nnz * copies, values.size)
+        layout = values.ravel(), (pattern.indices + size * copies).ravel(), starts
+        matrix = sparse.csc_array(layout, shape=(size * len(values),) * 2)
+        return Factor(splu(matrix, permc_spec="NATURAL", **_NO_PIVOTING), (self._order + size * copies).ravel())

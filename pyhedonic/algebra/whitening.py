@@ -9,7 +9,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from scipy import linalg, optimize, sparse
+from scipy import linalg, optimize
 
 from pyhedonic.algebra.collapsed import Conditional
 from pyhedonic.arrays import Array
@@ -23,7 +23,10 @@ def find_mode(energy: Callable[[Array], float], start: Array, unit: Array, reach
     """
 
     def scaled(z: Array) -> float:
-        return energy(start + unit * z) - first
+        try:
+            return energy(start + unit * z) - first
+        except np.linalg.LinAlgError:  # far out, where rounding leaves no positive definite matrix
+            return 1e15
 
     first, box = energy(start), np.c_[-reach / unit, reach / unit]
     options = {"eps": 1e-4, "gtol": 0.02, "ftol": 1e-9, "maxiter": 200}
@@ -51,7 +54,7 @@ def scale_log_prior(priors: Priors, scales: dict[str, Any]) -> float:
 
 def scale_map(mode: Array, log_sd: Array, knee: Array) -> Array:
     """For `scales_jacobian`: each scale is knee * |sinh(centre + spread * raw)|."""
-    knee = np.minimum(knee, mode)
+    knee = np.minimum(knee, 2 * mode)  # any lower, and the upper tail is steep enough to diverge on
     centre = np.arcsinh(mode / knee)
     # A loosely determined scale reaches down to zero, and so further than its curvature suggests.
     return np.array([centre, log_sd * np.tanh(centre) * (1 + np.minimum(log_sd, 0.7) ** 2), knee])
@@ -79,59 +82,35 @@ class Split:
         return cls(joint.mean[kept], joint.precision[np.ix_(kept, kept)] + cross.T @ slope, slope)
 
 
-def linear_in_features(value: Array, slopes: Sequence[Array], features: Array) -> Array:
-    """The matrix that turns [1, features] into `value` at these features, with a slope for each."""
-    matrix = np.column_stack(slopes)
-    return np.c_[value - matrix @ features, matrix]
+class Probes:
+    """Pairs of points either side of the mode, from which any quantity gets a linear map in Stan's features."""
+
+    def __init__(self, features: Array, ends: Sequence[Sequence[Array]]) -> None:
+        self.features = features
+        self._inverse = np.linalg.pinv(np.array([above - below for below, above in ends]), 1e-13)
+
+    def linear(self, value: Array, ends: Sequence[Sequence[Array]]) -> Array:
+        """The matrix that turns [1, features] into `value` at the mode, and changes as it does between the ends."""
+        slopes = (self._inverse @ np.array([above - below for below, above in ends])).T
+        return np.c_[value - slopes @ self.features, slopes]
 
 
 def coefficient_map(
-    centre: Array, precision: Array, changes: Sequence[tuple[Array, Array, float] | None], features: Array,
-    penalised: Array | None,
-) -> tuple[Array, ...]:  # fmt: skip
+    probes: Probes, middle: Split, ends: Sequence[Sequence[Split]], penalised: Array | None
+) -> tuple[Array, ...]:
     """For `coefficients_jacobian`.
 
-    `changes` has, for each feature, the precision below and above the mode and the step between them.
-    The second picks the axes along which spreads may change. `penalised` holds the sale
-    coefficients' prior precisions if those depend on smooth scales.
+    The second pair of `ends` picks the axes along which spreads may change. `penalised` holds the smooths'
+    part of the sale coefficients' prior precisions, if there is a smooth.
     """
-    upper = linalg.cholesky(precision)
+    upper = linalg.cholesky(middle.precision)
     root, rotation = linalg.solve_triangular(upper, np.eye(len(upper))), np.eye(len(upper))
-    if len(upper) and (main := changes[1]):
-        rotation = np.linalg.eigh(root.T @ (main[1] - main[0]) @ root)[1]
+    if len(upper) and len(ends) > 1:
+        rotation = np.linalg.eigh(root.T @ (ends[1][1].precision - ends[1][0].precision) @ root)[1]
         root = root @ rotation
-
-    def slope(below: Array, above: Array, step: float) -> Array:
-        low, high = (np.sum(root * (matrix @ root), axis=0) for matrix in (below, above))
-        return -0.5 * np.log(high / low) / step
-
-    none = np.zeros(len(upper))
-    stretch = linear_in_features(none, [slope(*change) if change else none for change in changes], features)
+    centre = probes.linear(middle.mean, [[end.mean for end in pair] for pair in ends])
+    spreads = [[-0.5 * np.log(np.sum(root * (end.precision @ root), axis=0)) for end in pair] for pair in ends]
+    stretch = probes.linear(np.zeros(len(upper)), spreads)
     if penalised is None:
         return centre, stretch, root, np.zeros((0, 0)), np.zeros(0)
-    return centre, stretch, rotation, precision, penalised
-
-
-def blend(precision: sparse.csr_array, most: int = 12) -> sparse.csr_array:
-    """A sparse B with B B' close to the inverse of the precision, once that has a unit diagonal.
-
-    This is the factorised sparse approximate inverse. Only areas that lean on a neighbour get
-    entries off the diagonal: for their `most` strongest links to earlier areas.
-    """
-    size, scale = precision.shape[0], sparse.diags_array(precision.diagonal() ** -0.5)
-    unit = sparse.csr_array(scale @ precision @ scale)
-    links = sparse.tril(unit, -1).tocoo()
-    leaning = np.zeros(size, dtype=bool)
-    leaning[np.r_[links.row, links.col][np.tile(np.abs(links.data) > 0.18, 2)]] = True
-    order = np.lexsort((-np.abs(links.data).round(9), links.row))
-    order = order[(leaning[links.row] & leaning[links.col] & (np.abs(links.data) > 0.02))[order]]
-    row, column = links.row[order], links.col[order]
-    rank = np.arange(len(row)) - np.searchsorted(row, row)
-    # Each area and its chosen neighbours, padded with -1.
-    members = np.c_[np.arange(size), np.full((size, min(most, rank.max(initial=-1) + 1)), -1)]
-    members[row[rank < most], rank[rank < most] + 1] = column[rank < most]
-    real, (a, b) = members >= 0, np.broadcast_arrays(members[:, :, None], members[:, None, :])
-    local = np.where((a >= 0) & (b >= 0), unit[a.ravel(), b.ravel()].reshape(a.shape), np.eye(a.shape[1]))
-    values = np.linalg.inv(local)[:, 0]
-    values /= np.sqrt(values[:, :1])
-    return sparse.csr_array((values[real], (members[real], np.nonzero(real)[0])), shape=unit.shape)
+    return centre, stretch, rotation, middle.precision, penalised

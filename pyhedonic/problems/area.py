@@ -9,6 +9,7 @@ import pandas as pd
 
 from pyhedonic.algebra import chebyshev
 from pyhedonic.algebra.collapsed import Collapsed
+from pyhedonic.algebra.effect_map import EffectMap
 from pyhedonic.algebra.fields import Field
 from pyhedonic.algebra.moments import Moments
 from pyhedonic.algebra.moran import Eigenvectors
@@ -18,8 +19,10 @@ from pyhedonic.errors import InputError
 from pyhedonic.inputs.design import Design
 from pyhedonic.inputs.terms import dependent_columns
 from pyhedonic.priors import Beta, Gamma, HalfT, Priors
-from pyhedonic.problems import prefit
-from pyhedonic.problems.base import Axis, Draws, Inputs, Problem, normal_log_density, require_independent
+from pyhedonic.problems import routes
+from pyhedonic.problems.base import Axis, Draws, Inputs, Problem, Route, normal_log_density, require_independent
+from pyhedonic.problems.prefit import Mode, Prefit
+from pyhedonic.stan import tuning
 
 # coefficient: (its dimension, and Stan's names for its length and its columns)
 _BLOCKS = {
@@ -91,8 +94,8 @@ class AreaProblem(Problem):
         return self.collapse(self.moments)
 
     @cached_property
-    def maps(self) -> dict[str, Any]:
-        return prefit.Prefit(self, self.collapsed).maps()
+    def prefit(self) -> Prefit:
+        return Prefit(Mode(self, self.collapsed))
 
     def inputs(self) -> Inputs:
         moments, effects = self.moments, self.effects
@@ -106,10 +109,12 @@ class AreaProblem(Problem):
             inputs |= {length: block.columns.__len__, matrix: partial(block.to_numpy, float)}
         if vectors := effects.eigenvectors:
             inputs["eigenvalue_ratio"] = lambda: np.abs(vectors.ratios)
-        maps = ["P", "scale_map", "coef_map", *["filter_map"] * effects.shrunk]
+        maps = ["P", "scale_map", "pooling", "coef_map"]
+        if effects.shrunk:
+            maps += ["shrinkage_map", "delta_estimate", "delta_information", "delta_blend"]
         if spatial := effects.spatial:
             graph, symbol = spatial.graph, spatial.symbol
-            maps += ["rho_map", "exact", "effect_map", "blend_links", "blend"]
+            maps += ["rho_map", *EffectMap.INPUTS]
             inputs |= {
                 symbol: lambda: as_csr(graph),
                 f"{symbol}_links": lambda: graph.nnz,
@@ -117,15 +122,17 @@ class AreaProblem(Problem):
                 "rho_bounds": lambda: np.array(spatial.bounds),
                 "T": lambda: len(spatial.log_det_series),
                 "log_det_series": lambda: spatial.log_det_series,
+                "keep_alpha": lambda: 1,
             }
         elif (W := self.design.W) is not None:
             inputs |= {"W": lambda: as_csr(W), "W_links": lambda: W.nnz}
-        return inputs | {name: partial(lambda name: self.maps[name], name) for name in maps}
+        return inputs | {name: partial(lambda name: self.prefit.inputs[name], name) for name in maps}
 
-    @property
-    def sampled(self) -> tuple[int, bool]:
+    def route(self, shortcuts: bool) -> Route:
         (areas, terms), spatial = self.area_columns.shape, bool(self.effects.spatial)
-        return super().sampled[0] + terms + areas * spatial, spatial
+        if spatial and shortcuts and self.normal_errors:
+            return routes.spatial(self.prefit)
+        return Route(tuning.adapted(self.design.X.width + terms + 3 + areas * spatial, spatial))
 
     def axes(self) -> dict[str, Axis]:
         return super().axes() | {name: (_BLOCKS[name][0], list(b.columns)) for name, b in self.columns.items()}

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -23,6 +24,20 @@ Draws = Mapping[str, Array]
 Inputs = dict[str, Callable[[], Any]]
 # A variable's dimension and the labels along it.
 Axis = tuple[str, Sequence[Any] | pd.Index]
+# A program's output by name, with chain and draw on the first axes.
+Variables = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Route:
+    """How the stock programs sample a problem."""
+
+    settings: dict[str, Any]  # for CmdStanPy
+    program: str | None = None  # one that stands in for the model's own
+    inputs: dict[str, Any] = field(default_factory=dict)  # these replace or add to the problem's
+    # Given the seed, adds what the program left to Python. It takes over the arrays.
+    complete: Callable[[Variables, int], Variables] = lambda variables, _: variables
+    first_try: dict[str, Any] = field(default_factory=dict)  # changes to `settings` that a rerun takes back
 
 
 def normal_log_density(residual: Array, variance: Array) -> Array:
@@ -45,7 +60,6 @@ class Problem(ABC):
 
     default_draws: ClassVar[int] = 1000
     normal_errors: ClassVar[bool] = True
-    sampler_settings: ClassVar[dict[str, Any]] = {}
     # Dimensions too long for the default summary.
     long_axes: ClassVar[set[str]] = {"area", "sale", "basis", "eigenvector", "outer_area"}
 
@@ -96,8 +110,11 @@ class Problem(ABC):
         bases = self.design.X.width - len(mean)  # their columns have an sd of 1
         return np.r_[mean, np.zeros(bases)], np.r_[sd, np.full(bases, 2.5 * self.y_sd)] ** -2 * self._free
 
+    def penalties(self, smooth_sd: Array) -> Array:
+        return self.penalty.to_numpy() @ smooth_sd**-2
+
     def sale_precision(self, smooth_sd: Array) -> Array:
-        return self.sale_prior[1] + self.penalty.to_numpy() @ smooth_sd**-2
+        return self.sale_prior[1] + self.penalties(smooth_sd)
 
     def centred_rows(self) -> Array:
         require_within("sales times terms passed to Stan", len(self.design.y) * self.design.X.width)
@@ -124,18 +141,21 @@ class Problem(ABC):
     def _prior_arrays(self) -> dict[str, Array]:
         return {name: as_array(prior) for name, prior in self.priors.items() if name != "beta"}
 
-    def digits(self) -> int:
-        """Enough significant figures in CmdStan's output for five of a posterior sd."""
-        moments = self.moments
-        spare = moments.count - np.count_nonzero(moments.n)
-        noise = min(self.residual_sd, np.sqrt(moments.scatter[-1, -1] / spare) if spare else np.inf)
-        ratio = np.abs(self.design.y).max() * np.sqrt(moments.count) / max(noise, 1e-12 * self.y_sd)
-        return int(np.clip(np.ceil(5 + np.log10(ratio)), 8, 17))
-
     @property
-    def sampled(self) -> tuple[int, bool]:
-        """Roughly how many parameters the stock sampler moves, and whether the area effects are among them."""
-        return self.design.X.width + 3, False
+    def sale_noise(self) -> float:
+        """A rough sigma: the spread of the pilot's residuals within areas, if enough sales share an area."""
+        spare = self.moments.count - np.count_nonzero(self.moments.n)
+        within = np.sqrt(self.moments.scatter[-1, -1] / spare) if spare > 10 else 0.8 * self.residual_sd
+        return float(np.clip(within, 1e-9 * self.residual_sd, self.residual_sd))
+
+    def digits(self, of_sd: int = 4, least: int = 8) -> int:
+        """Enough significant figures in CmdStan's output for this many of a posterior sd."""
+        size = np.abs(np.r_[self.design.y, self.moments.pilot[:-1] * self.x_sd]).max()
+        return int(np.clip(np.ceil(of_sd + np.log10(size * np.sqrt(len(self.design.y)) / self.sale_noise)), least, 17))
+
+    @abstractmethod
+    def route(self, shortcuts: bool) -> Route:
+        """Without `shortcuts`, it is the model's own program on the inputs that it declares."""
 
     def axes(self) -> dict[str, Axis]:
         """The labelled vectors of the posterior."""

@@ -2,7 +2,7 @@
 
 import itertools
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,13 +15,13 @@ from pyhedonic.inputs import columns
 from pyhedonic.inputs.design import Design
 from pyhedonic.priors import Gamma, HalfT, Normal, Priors
 from pyhedonic.problems import flood_prefit, flood_rows
-from pyhedonic.problems.base import Axis, Draws, Inputs, Problem, normal_log_density
+from pyhedonic.problems.base import Axis, Draws, Inputs, Problem, Route, normal_log_density
 from pyhedonic.problems.flood_prefit import kumaraswamy
+from pyhedonic.stan import tuning
 
 
 class FloodProblem(Problem):
     default_draws = 500
-    sampler_settings: ClassVar[dict[str, Any]] = {"iter_warmup": 75, "adapt_delta": 0.9, "inits": 1.0}
 
     def __init__(
         self,
@@ -83,6 +83,10 @@ class FloodProblem(Problem):
                 "first_child": lambda: np.concatenate([*first_child, starts[-1:]]) + 1,
             }
         )
+
+    def route(self, shortcuts: bool) -> Route:
+        settings = tuning.adapted(self.design.X.width, moves_effects=False)
+        return Route(settings | {"iter_warmup": 75, "adapt_delta": 0.9, "inits": 1.0})
 
     def axes(self) -> dict[str, Axis]:
         levels = self.design.areas.levels

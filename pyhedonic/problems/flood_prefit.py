@@ -5,6 +5,7 @@ quadratic in each band's impact at a few exposures, and yields the curves. A few
 All values here are at the average discount.
 """
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from scipy import linalg, special
 from pyhedonic.algebra import whitening
 from pyhedonic.algebra.collapsed import Conditional, Reduction
 from pyhedonic.algebra.moments import add_by_area
-from pyhedonic.algebra.whitening import Split
+from pyhedonic.algebra.whitening import Probes, Split
 from pyhedonic.arrays import Array, blocks
 from pyhedonic.priors import as_array
 
@@ -76,10 +77,7 @@ class _Linear:
     def energy(self, x: Array) -> float:
         sigma, ratios, smooth_sd = self.parts(x)
         scales = {"sigma": [sigma], "tau": sigma * ratios, "smooth_sd": smooth_sd}
-        try:
-            return self.conditional(x).deviance / 2 - whitening.scale_log_prior(self.problem.priors, scales)
-        except np.linalg.LinAlgError:  # far out, where rounding leaves no positive definite matrix
-            return 1e15
+        return self.conditional(x).deviance / 2 - whitening.scale_log_prior(self.problem.priors, scales)
 
 
 class _Curves:
@@ -158,20 +156,20 @@ def maps(problem: "FloodProblem") -> dict[str, Any]:
     knees = np.r_[sigma / 4, noise, whitening.smooth_knees(problem.penalty.to_numpy(), information)]
     scale_map = whitening.scale_map(np.r_[sigma, sigma * ratios, smooth_sd], sd, knees)
 
-    def features(x: Array) -> Array:
-        return np.r_[x[0], np.log(np.hypot(np.exp(x[0] + x[1 : L + 1]), scale_map[2, 1 : L + 1]))]
+    def features(x: Array, impacts: Array = fitted_at) -> Array:
+        return np.r_[x[0], np.log(np.hypot(np.exp(x[0] + x[1 : L + 1]), scale_map[2, 1 : L + 1])), impacts]
 
-    moves: list[Any] = []
-    slopes = []
-    for k in range(L + 1):
-        step = sd[k] * (np.eye(len(scales))[k] - (k == 0) * np.r_[0, np.ones(L), np.zeros(S)])
-        below, above = linear.conditional(scales - step), linear.conditional(scales + step)
-        length = (features(scales + step) - features(scales - step))[k]
-        moves.append((below.precision, above.precision, length))
-        slopes.append((above.mean - below.mean) / length)
-    at = np.r_[features(scales), fitted_at]
-    centre = whitening.linear_in_features(middle.mean, [*slopes, *changes.slope.T], at)
-    penalised = problem.sale_precision(smooth_sd) if S else None
+    # One sd along sigma and each tau, and then a unit of each impact.
+    steps = sd[: L + 1, None] * np.eye(len(scales))[: L + 1]
+    steps[0, 1 : L + 1] = -sd[0]
+    points, every = [(scales - step, scales + step) for step in steps], np.ones(K + 1, dtype=bool)
+    centre = Split.of(middle, every)
+    ends = [[Split.of(linear.conditional(x), every) for x in pair] for pair in points]
+    ends += [[centre, replace(centre, mean=centre.mean + slope)] for slope in changes.slope.T]
+    moves = [[features(x) for x in pair] for pair in points]
+    moves += [[features(scales), features(scales, fitted_at + unit)] for unit in np.eye(len(impacts))]
+    probes = Probes(features(scales), moves)
+    penalised = problem.penalties(smooth_sd) if S else None
     return {
         "Q": _KNOTS,
         "log_knots": np.log(knots[:-1]),
@@ -179,5 +177,5 @@ def maps(problem: "FloodProblem") -> dict[str, Any]:
         "curve_likelihood": (curves.precision, curves.pull),
         "mean_impact": mean_impact,
         "scale_map": scale_map,
-        "coef_map": whitening.coefficient_map(centre, middle.precision, moves + [None] * len(impacts), at, penalised),
+        "coef_map": whitening.coefficient_map(probes, centre, ends, penalised),
     }

@@ -1,7 +1,7 @@
 """The pre-fit of an area model: the mode of its variance parameters, and how all else moves with them."""
 
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,15 +9,16 @@ from scipy import special
 
 from pyhedonic.algebra import whitening
 from pyhedonic.algebra.collapsed import Collapsed, Conditional
-from pyhedonic.algebra.whitening import Split, linear_in_features
-from pyhedonic.arrays import Array, as_csr
+from pyhedonic.algebra.effect_map import EffectMap, precision_weights
+from pyhedonic.algebra.whitening import Probes, Split
+from pyhedonic.arrays import Array
 from pyhedonic.priors import as_array, listed
 
 if TYPE_CHECKING:
     from pyhedonic.problems.area import AreaProblem
 
-# The effects get their exact conditional if they are this few, and log tau has an sd above this.
-_EXACT_UP_TO, _LOOSE_TAU = 150, 0.18
+# The sds of log(tau / sigma) and of logit rho past which the effects' conditional changes too much to follow.
+_LOOSE = 0.18, 0.6
 
 
 @dataclass(frozen=True)
@@ -28,48 +29,43 @@ class Variances:
     smooth_sd: Array
     shrinkage: Array  # omega and kappa, or empty
 
-    def features(self, knee: float) -> Array:
-        """As `features` in Stan, without its leading 1."""
-        return np.array([np.log(self.sigma), np.log(np.hypot(self.ratio * self.sigma, knee)), self.rho])
+    @property
+    def tau(self) -> float:
+        return self.sigma * self.ratio
 
 
-class Prefit:
+class Mode:
     """The search is over log sigma, log(tau / sigma), logit rho, and the logs of the other scales.
 
-    Only the second and third call for a new sparse factorisation.
+    Only the second and third call for a new sparse factorisation. `x` and `covariance` keep these
+    in fixed places, with zeros for those that the model lacks.
     """
 
-    mode: Array
+    x: Array
 
-    def __init__(self, problem: "AreaProblem", collapsed: Collapsed, near: "Prefit | None" = None) -> None:
+    def __init__(self, problem: "AreaProblem", collapsed: Collapsed, near: "Mode | None" = None) -> None:
         self.problem, self.collapsed, self.effects = problem, collapsed, problem.effects
-        self._reduce = lru_cache(maxsize=8)(collapsed.at)
+        self.reduce = lru_cache(maxsize=8)(collapsed.at)
         self._smooths = problem.penalty.shape[1]
         moments, effects = collapsed.moments, self.effects
         blocks = [as_array(problem.priors[name]) for name in problem.columns if name in problem.priors]
         self._area_prior = np.hstack([*blocks, as_array(problem.priors["intercept"])[:, None]])
         others = [problem.residual_sd / 2] * self._smooths + [problem.residual_sd, 1] * effects.shrunk
-        self._used = np.r_[True, effects.random, bool(effects.spatial), np.ones(len(others), dtype=bool)]
-        start = np.r_[np.log([0.8 * problem.residual_sd, 0.5]), 1.0, np.log(others)]
+        self.used = np.r_[True, effects.random, bool(effects.spatial), np.ones(len(others), dtype=bool)]
+        start = np.r_[np.log([problem.sale_noise, 0.5]), 1.0, np.log(others)] if near is None else near.x
         sold = np.count_nonzero(moments.n)
         unit = np.r_[(2 * moments.count) ** -0.5, sold**-0.5, min(1, 4 * sold**-0.5), np.full(len(others), 0.4)]
-        reach = np.r_[20, 14, 12, np.full(len(others), 8)]
-        start = start[self._used] if near is None else near.mode
-        self.mode, self.covariance = whitening.find_mode(self._energy, start, unit[self._used], reach[self._used])
-        self.best = self._variances(self.mode)
+        reach, place = np.r_[20, 14, 12, np.full(len(others), 8)], np.eye(len(unit))[:, self.used]
+        x, covariance = whitening.find_mode(lambda x: self.energy(place @ x), *np.array([start, unit, reach]) @ place)
+        self.x, self.covariance = place @ x, place @ covariance @ place.T
+        self.best = self.variances(self.x)
 
-    def _spread(self, x: Array) -> Array:
-        """Coordinates in their fixed places, with zero for those that this model lacks."""
-        full = np.zeros(len(self._used))
-        full[self._used] = x
-        return full
-
-    def _variances(self, x: Array) -> Variances:
-        x, spatial = self._spread(x), self.effects.spatial
-        scales, rho = np.exp(x), spatial.rho_at(x[2]) if spatial else 0.0
+    def variances(self, x: Array) -> Variances:
+        scales, rho = np.exp(x), spatial.rho_at(x[2]) if (spatial := self.effects.spatial) else 0.0
         return Variances(scales[0], scales[1] * self.effects.random, rho, *np.split(scales[3:], [self._smooths]))
 
-    def _prior(self, at: Variances) -> tuple[Array, Array]:
+    def prior(self, at: Variances) -> tuple[Array, Array]:
+        """The means and precisions of all the coefficients."""
         mean, sd = self._area_prior
         if self.effects.shrunk:
             shrunk = self.problem.delta_sd(at.shrinkage[0], min(at.shrinkage[1], 15))
@@ -77,107 +73,168 @@ class Prefit:
         return np.r_[self.problem.sale_prior[0], mean], np.r_[self.problem.sale_precision(at.smooth_sd), sd**-2]
 
     def conditional(self, at: Variances) -> Conditional:
-        return self._reduce(at.ratio, at.rho).condition(at.sigma, *self._prior(at))
+        return self.reduce(at.ratio, at.rho).condition(at.sigma, *self.prior(at))
 
-    def _energy(self, x: Array) -> float:
-        at, priors = self._variances(x), self.problem.priors
-        scales = {"sigma": [at.sigma], "tau": [at.ratio * at.sigma], "smooth_sd": at.smooth_sd}
+    def energy(self, x: Array) -> float:
+        at, priors = self.variances(x), self.problem.priors
+        scales = {"sigma": [at.sigma], "tau": [at.tau], "smooth_sd": at.smooth_sd}
         scales |= {"omega": at.shrinkage[:1], "kappa": at.shrinkage[1:]}
         log_prior = whitening.scale_log_prior(priors, scales)
         if self.effects.spatial:
             share = special.expit(x[2])
             log_prior += listed(priors, "rho")[0].log_density(share) + np.log(share * (1 - share))
-        try:
-            return float(self.conditional(at).deviance / 2 - log_prior)
-        except np.linalg.LinAlgError:  # far out, where rounding leaves no positive definite matrix
-            return 1e15
+        return float(self.conditional(at).deviance / 2 - log_prior)
 
     def alpha(self, at: Variances, coef: Array) -> Array:
         """The conditional mean of the area effects, for centred X."""
-        reduction, K = self._reduce(at.ratio, at.rho), len(self.problem.x_sd)
+        reduction, K = self.reduce(at.ratio, at.rho), len(self.problem.x_sd)
         return self.collapsed.outside[:, K:-1] @ coef[K:] + reduction.effects @ reduction.contrast(coef)
 
-    def _scale_map(self, sd: Array) -> Array:
-        best, moments, K = self.best, self.collapsed.moments, len(self.problem.x_sd)
-        information = np.diag(self._reduce(best.ratio, best.rho).gram)[:K] / best.sigma**2
-        noise = best.sigma * np.sqrt(moments.count / (moments.n @ moments.n))
-        knees = np.r_[best.sigma / 4, noise, whitening.smooth_knees(self.problem.penalty.to_numpy(), information)]
-        modes = np.r_[best.sigma, best.ratio * best.sigma, best.smooth_sd]
-        present = modes > 0
-        return whitening.scale_map(modes[present], np.delete(sd, 2)[: len(modes)][present], knees[present])
 
-    def maps(self) -> dict[str, Any]:
-        """The pre-fit inputs of the stock programs."""
-        best, effects, K = self.best, self.effects, len(self.problem.x_sd)
-        mode, sd = self._spread(self.mode), self._spread(np.sqrt(np.diag(self.covariance)))
-        sd[1] = np.sqrt(self.covariance[:2, :2].sum()) if effects.random else 0  # of log tau itself
-        scale_map = self._scale_map(sd)
-        knee = scale_map[2, 1] if effects.random else 1.0
-        features = best.features(knee)
+class Prefit:
+    """The constants of the stock programs' changes of variables, from a mode."""
+
+    def __init__(self, mode: Mode) -> None:
+        self.mode, self.best, self.problem, self.effects = mode, mode.best, mode.problem, mode.effects
+        self.moments = mode.collapsed.moments
+        self.noise = float(np.sqrt(self.moments.count / (self.moments.n @ self.moments.n)))  # of an area's mean
+        self.knee, self.give = self._pooling() if self.effects.random else (1.0, 0.0)
+
+        # Stan's coordinates are these less a multiple of the log pooled ratio, which takes their correlation away.
+        covariance, slope = mode.covariance, self.best.ratio**2 / (self.best.ratio**2 + self.knee**2)
+        self.lean = np.zeros(len(mode.x))
+        self.lean[0] = -self.give
+        if self.effects.spatial:  # where tau is loose, the curvature at the mode says little of this
+            self.lean[2] = covariance[1, 2] / covariance[1, 1] / slope / (1 + (covariance[1, 1] / 0.16) ** 2)
+        shear = np.eye(len(mode.x)) - np.outer(self.lean * slope, np.eye(len(mode.x))[1])
+        self.centre = mode.x - self.lean * self._log_pooled(mode.x)
+        self.sd = np.sqrt(np.diag(shear @ covariance @ shear.T))
 
         # The spatial programs integrate the level out, and shrunk coefficients have their own map.
-        joint = self.conditional(best)
-        kept = np.ones(len(joint.mean), dtype=bool)
-        kept[-1] = not effects.spatial
-        if effects.shrunk:
-            kept[-1 - self.problem.columns["delta"].shape[1] : -1] = False
-        middle = Split.of(joint, kept)
+        self.joint = mode.conditional(self.best)
+        self.kept = np.ones(len(self.joint.mean), dtype=bool)
+        self.kept[-1] = not self.effects.spatial
+        if self.effects.shrunk:
+            self.kept[-1 - self.problem.columns["delta"].shape[1] : -1] = False
+        self.middle = Split.of(self.joint, self.kept)
 
-        def rest(at: Variances, joint: Conditional) -> Array:
-            """The mean of what is not kept, with the kept coefficients at their mode."""
-            split, coef = Split.of(joint, kept), joint.mean.copy()
-            coef[kept] = middle.mean
-            coef[~kept] += split.slope @ (middle.mean - split.mean)
-            return self.alpha(at, coef) if effects.spatial else coef[~kept]
+        self.ends = [[self._moved(k, -1), self._moved(k, 1)] for k in np.flatnonzero(mode.used[:3]).tolist()]
+        features = [[self.features(at.sigma, at.tau, at.rho) for at, _ in pair] for pair in self.ends]
+        self.probes = Probes(self.features(self.best.sigma, self.best.tau, self.best.rho), features)
 
-        def moved(feature: int, sign: int) -> Variances:
-            """One standard deviation along sigma, tau or rho, with the other two as they are."""
-            factor = np.exp(sign * sd[feature])
-            if feature == 2 and effects.spatial:
-                return replace(best, rho=effects.spatial.rho_at(mode[2] + sign * sd[2]))
-            if feature == 0:
-                return replace(best, sigma=best.sigma * factor, ratio=best.ratio / factor)
-            return replace(best, ratio=best.ratio * factor)
+    def _pooling(self) -> tuple[float, float]:
+        """Match the log-determinant near the mode to `give` N log(ratio^2 + knee^2), as it is for equal counts."""
+        ratio, step = max(self.best.ratio, 0.03 * self.noise), 0.02
+        rise = np.diff([self.mode.reduce(ratio * np.exp(k * step), self.best.rho).log_det for k in (-1, 0, 1)])
+        share = float(np.clip(1 - np.log(rise[1] / rise[0]) / (2 * step), 1e-4, 0.999))
+        return ratio * np.sqrt(1 / share - 1), min(1, rise.mean() / step / (2 * share * self.moments.count))
 
-        centre = rest(best, joint)
-        changes: list[Any] = [None] * 3
-        coef_slopes, rest_slopes = [0 * middle.mean] * 3, [0 * centre] * 3
-        for feature in np.flatnonzero(self._used[:3]).tolist():
-            ends = [(at, self.conditional(at)) for at in (moved(feature, -1), moved(feature, 1))]
-            below, above = (Split.of(conditional, kept) for _, conditional in ends)
-            step = (ends[1][0].features(knee) - ends[0][0].features(knee))[feature]
-            changes[feature] = (below.precision, above.precision, step)
-            coef_slopes[feature] = (above.mean - below.mean) / step
-            rest_slopes[feature] = (rest(*ends[1]) - rest(*ends[0])) / step
+    def _log_pooled(self, x: Array) -> float:
+        return float(np.log(np.hypot(np.exp(x[1]) * self.effects.random, self.knee)))
 
-        def rest_map(slope: Array) -> Array:
-            return np.c_[linear_in_features(centre - slope @ middle.mean, rest_slopes, features), slope]
+    def features(self, sigma: Array | float, tau: Array | float, rho: Array | float) -> Array:
+        """As `features` in Stan, without its leading 1."""
+        return np.array([np.log(sigma), np.log(np.hypot(tau, sigma * self.knee)), rho])
 
-        penalised = self.problem.sale_precision(best.smooth_sd) if self._smooths else None
-        coef_centre = linear_in_features(middle.mean, coef_slopes, features)
-        coef_map = whitening.coefficient_map(coef_centre, middle.precision, changes, features, penalised)
-        maps = {"P": int(kept.sum()), "scale_map": scale_map, "coef_map": coef_map}
-        if effects.spatial:
-            slope = -self._reduce(best.ratio, best.rho).effects[:, :-1]
-            slope[:, K:] += self.collapsed.outside[:, K:-1]
-            precision = np.c_[self.collapsed.moments.n, effects.spatial.diagonals]
-            exact = len(slope) <= _EXACT_UP_TO and sd[1] > _LOOSE_TAU
-            pieces = self.collapsed.joint_pieces(*self._area_prior[:, -1]) if exact else np.zeros((0, 5))
-            blend = whitening.blend(self.collapsed.effect_precision(best.ratio, best.rho))
-            maps["effect_map"] = (
-                rest_map(slope[:, kept] + slope[:, ~kept] @ middle.slope),
-                precision,
-                pieces,
-            )
-            maps |= {"exact": int(exact), "blend_links": blend.nnz, "blend": as_csr(blend)}
-            maps["rho_map"] = np.array([mode[2], sd[2]])
-        if effects.shrunk:
-            information = np.diag(self._reduce(best.ratio, best.rho).gram)[:-1][~kept] / best.sigma**2
-            information = information.clip(1e-6 * information.max())
-            unshrunk = (1 + self._prior(best)[1][~kept] / information)[:, None] * rest_map(middle.slope)
-            maps["filter_map"] = (
-                np.array([mode[-2:], sd[-2:]]),
-                unshrunk,
-                information * np.exp(2 * features[1]),
-            )
-        return maps
+    def _point(self, coordinate: int, sds: int) -> Array:
+        x = self.centre + sds * self.sd * np.eye(len(self.sd))[coordinate]
+        return x + self.lean * self._log_pooled(x)
+
+    def _moved(self, coordinate: int, sds: int) -> tuple[Variances, Conditional]:
+        at = self.mode.variances(self._point(coordinate, sds))
+        return at, self.mode.conditional(at)
+
+    def _rho_map(self) -> Array:
+        """The skew takes the cubic term out of the log density, which has a long tail towards rho = 1."""
+        below, above = (self.mode.energy(self._point(2, sds)) for sds in (-1, 1))
+        skew = np.clip(2 * (below - above), -0.5, 0.5)
+        return np.array([self.centre[2] + skew * self.sd[2] / 2, self.sd[2], skew, self.lean[2]])
+
+    def _coef(self, joint: Conditional) -> Array:
+        """All the coefficients: the sampled ones at their mode, and the others at their mean given those."""
+        split, coef = Split.of(joint, self.kept), joint.mean.copy()
+        coef[self.kept] = self.middle.mean
+        coef[~self.kept] += split.slope @ (self.middle.mean - split.mean)
+        return coef
+
+    def _by_term(self, quantity: Any, slope: Array) -> Array:
+        """A function of the variances and `_coef`, as linear in the features and, with this slope, the coefficients."""
+        centre = quantity(self.best, self._coef(self.joint)) - slope @ self.middle.mean
+        ends = [[quantity(at, self._coef(joint)) for at, joint in pair] for pair in self.ends]
+        return np.c_[self.probes.linear(centre, ends), slope]
+
+    @cached_property
+    def _information(self) -> Array:
+        return np.diag(self.mode.reduce(self.best.ratio, self.best.rho).gram)[:-1] / self.best.sigma**2
+
+    @property
+    def smooth_knees(self) -> Array:
+        penalty = self.problem.penalty.to_numpy()
+        return whitening.smooth_knees(penalty, self._information[: len(penalty)])
+
+    def _scale_map(self) -> Array:
+        present = np.r_[[0, 1][: 1 + self.effects.random], 3 + np.arange(len(self.best.smooth_sd))]
+        knees = np.r_[np.exp(self.centre[0]) / 4, self.noise, 0, self.smooth_knees]
+        return whitening.scale_map(np.exp(self.centre[present]), self.sd[present], knees[present])
+
+    def _shrinkage_inputs(self) -> dict[str, Array]:
+        shrunk = ~self.kept
+        information = self._information[shrunk].clip(1e-6 * self._information[shrunk].max())
+        total = information + self.mode.prior(self.best)[1][shrunk]
+        estimate = (total / information)[:, None] * self._by_term(lambda _, coef: coef[shrunk], self.middle.slope)
+        values, vectors = np.linalg.eigh(self.joint.precision[np.ix_(shrunk, shrunk)] / np.sqrt(np.outer(total, total)))
+        return {
+            "shrinkage_map": np.array([self.centre[-2:], self.sd[-2:]]),
+            "delta_estimate": estimate,
+            "delta_information": information * np.exp(2 * self.probes.features[1]),
+            "delta_blend": vectors / values**0.5 @ vectors.T,
+        }
+
+    @cached_property
+    def effect_map(self) -> EffectMap:
+        field = self.effects.spatial
+        assert field
+        best, moments, K = self.best, self.moments, len(self.problem.x_sd)
+
+        def precision(at: Variances) -> Array:
+            return at.ratio**2 * moments.n + field.diagonals @ at.rho ** np.arange(3)
+
+        def pull(at: Variances, coef: Array) -> Array:
+            return precision(at) * (self.mode.alpha(at, coef) - moments.y_mean + moments.X_mean @ coef[:K])
+
+        slope = self.mode.collapsed.outside[:, :-1] - self.mode.reduce(best.ratio, best.rho).effects[:, :-1]
+        slope = precision(best)[:, None] * (slope[:, self.kept] + slope[:, ~self.kept] @ self.middle.slope)
+        weight, level_sd = precision_weights(best.sigma, best.tau, best.rho), self.problem.priors["intercept"].sd
+        return EffectMap.of(field, moments.n, self._by_term(pull, slope), weight, level_sd)
+
+    @property
+    def loose(self) -> bool:
+        return bool(np.any(np.sqrt(np.diag(self.mode.covariance)[1:3]) > _LOOSE))
+
+    @property
+    def all_but_exact(self) -> bool:
+        """Whether every spatial effect is well determined by its own sales, and no smooth scale is loose."""
+        simple = self.effect_map.blend.nnz == len(self.moments.n) and not self.effect_map.modes.size
+        return simple and not self.loose and not len(self.best.smooth_sd)
+
+    @cached_property
+    def inputs(self) -> dict[str, Any]:
+        penalised = self.problem.penalties(self.best.smooth_sd) if len(self.best.smooth_sd) else None
+        ends = [[Split.of(joint, self.kept) for _, joint in pair] for pair in self.ends]
+        inputs = {
+            "P": int(self.kept.sum()),
+            "scale_map": self._scale_map(),
+            "pooling": np.array([self.knee, self.give]),
+            "coef_map": whitening.coefficient_map(self.probes, self.middle, ends, penalised),
+        }
+        if self.effects.shrunk:
+            inputs |= self._shrinkage_inputs()
+        if self.effects.spatial:
+            inputs |= self.effect_map.inputs() | {"rho_map": self._rho_map()}
+        return inputs
+
+    def alpha(self, raw: Array, coef: Array, sigma: Array, tau: Array, rho: Array) -> Array:
+        """The area effects of some draws, a column each, from Stan's `alpha_raw`."""
+        terms = np.r_[np.ones((1, len(tau))), self.features(sigma, tau, rho), coef]
+        departures = self.effect_map.departures(raw, terms, precision_weights(sigma, tau, rho))
+        return departures + self.moments.y_mean[:, None] - self.moments.X_mean @ coef[: len(self.problem.x_sd)]

@@ -9,12 +9,14 @@ from scipy import special, stats
 
 from pyhedonic.algebra import whitening
 from pyhedonic.arrays import Array, blocks, in_threads
-from pyhedonic.priors import Gamma, listed
+from pyhedonic.priors import Gamma, as_array, listed
 from pyhedonic.problems.area import AreaProblem
 from pyhedonic.problems.base import Draws, Inputs
-from pyhedonic.problems.prefit import Prefit
+from pyhedonic.problems.prefit import Mode, Prefit
 
 _ROUNDS, _NODES = 6, 41
+# This few loosely determined effects get their exact conditional, from dense matrices.
+_EXACT_UP_TO = 150
 
 
 def _t_log_density(residual: Array, sigma: Array | float, nu: Array | float) -> Array:
@@ -34,18 +36,33 @@ class RobustProblem(AreaProblem):
         return super().default_priors() | {"nu": Gamma(2, 0.1)}
 
     def inputs(self) -> Inputs:
-        return super().inputs() | {"nu_map": lambda: self.maps["nu_map"]}
+        return super().inputs() | {
+            "nu_map": lambda: self._scoring[1],
+            "working_mean": lambda: self.prefit.moments.y_mean,
+            "exact": lambda: int(len(self._exact_map) > 0),
+            "exact_map": lambda: self._exact_map,
+        }
 
     @cached_property
-    def maps(self) -> dict[str, Any]:
-        """Fisher scoring: each round is the Gaussian pre-fit of a working response."""
+    def _exact_map(self) -> Array:
+        if self.prefit.loose and len(self.design.areas) <= _EXACT_UP_TO:
+            return self.prefit.mode.collapsed.joint_pieces(*as_array(self.priors["intercept"]))
+        return np.zeros((0, 5))
+
+    @cached_property
+    def prefit(self) -> Prefit:
+        return Prefit(self._scoring[0])
+
+    @cached_property
+    def _scoring(self) -> tuple[Mode, Array]:
+        """The mode, and the centre and spread of log(nu - 1). Each round is Gaussian, in a working response."""
         design, K = self.design, self.design.X.width
-        prefit, prior = Prefit(self, self.collapsed), listed(self.priors, "nu")[0]
-        x = np.log([0.7 * prefit.best.sigma, 3])  # sigma, and nu - 1
+        mode, prior = Mode(self, self.collapsed), listed(self.priors, "nu")[0]
+        x = np.log([0.7 * mode.best.sigma, 3])  # sigma, and nu - 1
         for _ in range(_ROUNDS):
-            coef = prefit.conditional(prefit.best).mean
+            coef = mode.conditional(mode.best).mean
             fitted = np.concatenate([design.X[rows] @ coef[:K] for rows in blocks(len(design.y), K)])
-            fitted += prefit.alpha(prefit.best, coef)[design.area] - self.moments.x_mean @ coef[:K]
+            fitted += mode.alpha(mode.best, coef)[design.area] - self.moments.x_mean @ coef[:K]
             residual = design.y - fitted
 
             def energy(x: Array, residual: Array = residual[design.order]) -> float:
@@ -57,8 +74,8 @@ class RobustProblem(AreaProblem):
             )
             sigma, nu = np.exp(x[0]), 1 + np.exp(x[1])
             working = fitted + residual * (nu + 3) / (nu + (residual / sigma) ** 2)
-            prefit = Prefit(self, self.collapse(self.moments_of(working)), near=prefit)
-        return prefit.maps() | {"nu_map": np.array([[x[1]], [np.sqrt(covariance[1, 1])]])}
+            mode = Mode(self, self.collapse(self.moments_of(working)), near=mode)
+        return mode, np.array([[x[1]], [np.sqrt(covariance[1, 1])]])
 
     def error_log_density(self, residual: Array, draws: Draws) -> Array:
         return _t_log_density(residual, draws["sigma"], draws["nu"])

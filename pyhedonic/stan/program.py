@@ -33,13 +33,15 @@ def _stanc(cmdstan: CmdStan, path: Path, *arguments: str) -> str:
 
 
 @cache
-def _vector_flags() -> tuple[str, ...]:
-    """For `make`: AVX2 where the processor has it."""
+def _fast_flags() -> tuple[str, ...]:
+    """For `make`: no index checks, which take a fifth of a tested program's time, and AVX2 where there is one."""
+    if os.name == "nt":
+        return ()
     extensions = np.show_config(mode="dicts")["SIMD Extensions"]
     present = {*extensions["baseline"], *extensions.get("found", [])}
-    if os.name == "nt" or not ("X86_V3" in present or {"AVX2", "FMA3"} <= present):
-        return ()
-    return "CXXFLAGS_OPTIM=-mavx2 -mfma -fno-math-errno", "PRECOMPILED_HEADERS=false"
+    vector = "-mavx2 -mfma " * ("X86_V3" in present or {"AVX2", "FMA3"} <= present)
+    unchecked = "-fno-math-errno -DSTAN_NO_RANGE_CHECKS -DEIGEN_NO_DEBUG -fno-trapping-math"
+    return f"CXXFLAGS_OPTIM={vector}{unchecked}", "PRECOMPILED_HEADERS=false"
 
 
 @cache
@@ -122,7 +124,7 @@ class Program:
     def executable(self) -> Path:
         """The built program. It is keyed by content, and rebuilt if the cached copy is damaged."""
         local = self.cmdstan.home / "make" / "local"
-        flags = _vector_flags() if self.optimise else ()
+        flags = _fast_flags() if self.optimise else ()
         setting = (self.cmdstan, local.is_file() and local.read_bytes(), flags)
         program = _Cached(f"program{EXE}", list(self.source.values()), self.optimise, setting)
         if not program.is_whole():

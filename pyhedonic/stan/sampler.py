@@ -3,10 +3,11 @@
 import inspect
 import math
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,11 @@ import cmdstanpy
 import numpy as np
 import orjson
 import psutil
+import pyarrow as pa
 import stanio
+from pyarrow import compute
 
-from pyhedonic.arrays import Array, cores, shared_by_threads
+from pyhedonic.arrays import Array, blocks, cores, in_threads, shared_by_threads
 from pyhedonic.errors import InputError, StanError, suggest
 from pyhedonic.stan.program import Program, kill
 
@@ -31,17 +34,6 @@ _STATS = {
     "energy__": ("energy", float),
 }
 _quiet = shared_by_threads(cmdstanpy.disable_logging)
-
-
-def preconditioned(dimension: int, antithetic: bool) -> dict[str, Any]:
-    """Settings for a program whose parameters are already close to standard normal.
-
-    With `antithetic`, the acceptance target is the one that a step of about 0.35 reaches on such a
-    density: fifteen of those make successive draws negatively correlated. That is no gain if the area
-    effects are drawn independently afterwards, and then seven longer steps are cheaper.
-    """
-    acceptance = round(min(max(math.erfc((0.0095 if antithetic else 0.021) * math.sqrt(dimension)), 0.75), 0.92), 2)
-    return {"iter_warmup": 100, "metric": "unit_e", "inits": 1.5, "step_size": 0.3, "adapt_delta": acceptance}
 
 
 @dataclass(frozen=True)
@@ -85,12 +77,17 @@ def write_data(data: Mapping[str, Any], file: Path) -> None:
     file.write_bytes(orjson.dumps(payload, option=orjson.OPT_SERIALIZE_NUMPY))
 
 
+@cache
+def _model(executable: Path) -> cmdstanpy.CmdStanModel:
+    return cmdstanpy.CmdStanModel(exe_file=executable)
+
+
 def _run_chains(executable: Path, folder: str, options: dict[str, Any]) -> list[str]:
     """Sample in a thread, so that an interrupt can stop every chain, the queued ones too."""
 
     def sample() -> list[str]:
         with _quiet():
-            return list(cmdstanpy.CmdStanModel(exe_file=executable).sample(**options).csv_files)
+            return list(_model(executable).sample(**options).csv_files)
 
     with ThreadPoolExecutor(1) as thread:
         future = thread.submit(sample)
@@ -105,39 +102,43 @@ def _run_chains(executable: Path, folder: str, options: dict[str, Any]) -> list[
                 wait([future], timeout=0.02)
 
 
-def _read(files: list[str], kept: int, skip: Collection[str]) -> Run:
+def _numbers(rows: list[bytes]) -> Array:
+    """Rows of CSV. Arrow is as fast as NumPy at this, and lets other threads run meanwhile."""
+    cells = compute.split_pattern(compute.ascii_rtrim_whitespace(pa.array(rows, pa.string())), ",")
+    return cells.flatten().cast(pa.float64()).to_numpy().reshape(len(rows), -1)
+
+
+def _read(files: list[str], kept: int) -> Run:
     with Path(files[0]).open(encoding="utf-8", errors="replace") as lines:
         header = next(line for line in lines if not line.startswith("#"))
-    variables = {name: v for name, v in stanio.parse_header(header.strip()).items() if name not in skip}
-    wanted = [column for v in variables.values() for column in range(v.start_idx, v.end_idx)]
+    variables = stanio.parse_header(header.strip())
     # Column by chain by draw: each variable is then a view, and each parameter's draws are adjacent.
-    table = np.empty((len(wanted), len(files), kept))
-    for chain, file in enumerate(files):
-        with Path(file).open("rb", buffering=1 << 18) as stream:
+    table = np.empty((header.count(",") + 1, len(files), kept))
+
+    def read(chain: int) -> None:
+        with Path(files[chain]).open("rb", buffering=1 << 18) as stream:
             output = stream.readlines()
         if not any(b"seconds (Total)" in line for line in output[-5:]):
             raise ValueError(f"the output of chain {chain + 1} is cut short")
         rows = [line for line in output if not line.startswith(b"#")][1:][-kept:]
-        table[:, chain] = np.loadtxt(rows, delimiter=",", usecols=wanted, comments=None, ndmin=2).T
-    arrays, start = {}, 0
+        for some in blocks(kept, len(table), 1 << 17):
+            table[:, chain, some] = _numbers(rows[some]).T
+
+    list(in_threads(read, range(len(files))))
+    arrays = {}
     for name, variable in variables.items():
         if variable.type != stanio.reshape.VariableType.SCALAR:
             raise InputError(f"{name!r} is a tuple or complex. Declare outputs as real numbers or arrays of them.")
-        stop = start + variable.end_idx - variable.start_idx
-        shaped = table[start:stop].reshape(*variable.dimensions[::-1], len(files), kept)
+        shaped = table[variable.start_idx : variable.end_idx].reshape(*variable.dimensions[::-1], len(files), kept)
         arrays[name] = shaped.transpose(-2, -1, *range(shaped.ndim - 3, -1, -1))
-        start = stop
     stats: dict[str, Array] = {
         new: arrays.pop(old).astype(kind) for old, (new, kind) in _STATS.items() if old in arrays
     }
     return Run(arrays, stats)
 
 
-def sample(
-    program: Program, data: Mapping[str, Any], *, draws: int, progress: bool, skip: Collection[str] = (),
-    **options: Any,
-) -> Run:  # fmt: skip
-    """Keep `draws` draws a chain, after any thinning, of every variable that is not in `skip`."""
+def sample(program: Program, data: Mapping[str, Any], *, draws: int, progress: bool, **options: Any) -> Run:
+    """Keep `draws` draws a chain, after any thinning."""
     executable = program.executable()
     thin = options.get("thin") or 1
     with tempfile.TemporaryDirectory(prefix="pyhedonic-") as folder:
@@ -147,7 +148,7 @@ def sample(
         settings.setdefault("refresh", math.ceil(draws * thin / 20) if progress else None)
         try:
             write_data(data, data_file)
-            return _read(_run_chains(executable, folder, settings), draws, skip)
+            return _read(_run_chains(executable, folder, settings), draws)
         except InputError:
             raise
         except (RuntimeError, OSError, ValueError, StopIteration) as error:
