@@ -21,6 +21,9 @@ import pyhedonic as ph
 from pyhedonic.priors import Beta, Gamma, HalfT, Normal
 
 DRAWS, FAULTY = 99, "hsar without its log-determinant"
+# With few sales the spatial models mostly go by spatial_marginal.stan, and with many by their own programs.
+FEW, MANY = (120, 24), (800, 50)  # sales and areas
+CASES = [*ph.zoo.MODELS, *(f"{name} with few sales" for name in ("hsar", "hsdm", "hsem", "hcar")), FAULTY]
 AREA_PRIORS = {
     "intercept": Normal(12, 0.5), "beta": Normal(0, 0.2), "gamma": Normal(0, 0.2), "theta": Normal(0, 0.2),
     "delta": Normal(0, 0.5), "sigma": HalfT(10, 0.3), "tau": HalfT(10, 0.3), "rho": Beta(5, 1.5),
@@ -44,11 +47,11 @@ def drawn(prior: Any, rng: np.random.Generator, size: int | None = None) -> Any:
     return rng.beta(prior.a, prior.b, size) if isinstance(prior, Beta) else rng.gamma(prior.shape, 1 / prior.rate, size)
 
 
-def area_market(model: Any, seed: int, **truth: Any) -> ph.simulate.Market:
+def area_market(model: Any, size: tuple[int, int], seed: int, **truth: Any) -> ph.simulate.Market:
     return ph.simulate.market(
         model,
-        sales=120,
-        areas=map_of_areas(),
+        sales=size[0],
+        areas=map_of_areas(size[1]),
         sale_terms=1,
         area_terms=1,
         empty=0.15,
@@ -59,18 +62,18 @@ def area_market(model: Any, seed: int, **truth: Any) -> ph.simulate.Market:
 
 
 @cache
-def map_of_areas() -> Any:
-    return ph.simulate.market(sales=30, areas=24).areas[["geometry"]]
+def map_of_areas(count: int) -> Any:
+    return ph.simulate.market(sales=count, areas=count).areas[["geometry"]]
 
 
 @cache
-def parameter_sizes(model: Any) -> dict[str, int | None]:
-    truth = area_market(model, 0).truth
+def parameter_sizes(model: Any, size: tuple[int, int]) -> dict[str, int | None]:
+    truth = area_market(model, size, 0).truth
     return {name: np.size(value) if np.ndim(value) else None for name, value in truth.items() if name != "alpha"}
 
 
-def area_replicate(model: Any, seed: int) -> Replicate:
-    rng, sizes = np.random.default_rng([seed, 1]), parameter_sizes(model)
+def area_replicate(model: Any, size: tuple[int, int], seed: int) -> Replicate:
+    rng, sizes = np.random.default_rng([seed, 1]), parameter_sizes(model, size)
     # Shrunk coefficients have no prior of their own: the simulator draws them from omega and kappa.
     priors = {name: AREA_PRIORS[name] for name in sizes if not (name == "delta" and "omega" in sizes)}
     truth = {name: drawn(prior, rng, sizes[name]) for name, prior in priors.items()}
@@ -78,7 +81,7 @@ def area_replicate(model: Any, seed: int) -> Replicate:
         truth["rho"] = 2 * truth["rho"] - 1
     while truth.get("nu", 2) < 1:
         truth["nu"] = drawn(priors["nu"], rng)
-    market = area_market(model, seed, **truth)
+    market = area_market(model, size, seed, **truth)
     # The intercept's prior is for the level at the mean of the sale terms, so put that mean at zero.
     centre = market.sales["x1"].mean()
     sales = market.sales.assign(
@@ -115,12 +118,13 @@ def flood_replicate(model: Any, seed: int) -> Replicate:
 
 
 def ranks(name: str, replicates: int) -> pd.DataFrame:
-    """One row a replicate, with the ranks of the first and last element of every parameter."""
+    """A row a replicate, named by its program, with the ranks of the first and last element of every parameter."""
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         kind = ph.zoo.named(name.split()[0])
         flood = issubclass(kind, ph.zoo.Flood)
         options: dict[str, Any] = {"exposure": BANDS} if flood else {"select": "all"} if name == "mesf" else {}
-        cases = [(flood_replicate if flood else area_replicate)(kind(**options), seed) for seed in range(replicates)]
+        model, size = kind(**options), MANY if name == FAULTY or f"{name} with few sales" in CASES else FEW
+        cases = [flood_replicate(model, k) if flood else area_replicate(model, size, k) for k in range(replicates)]
         sampler: dict[str, Any] = {"chains": 1, "draws": DRAWS, "thin": 5, "adapt_delta": 0.95}
         if name == FAULTY:
             options["stan_file"] = faulty = Path(folder, "faulty.stan")
@@ -134,7 +138,8 @@ def ranks(name: str, replicates: int) -> pd.DataFrame:
         below = {key: (fit.posterior[key].to_numpy()[0] < value).sum(axis=0).ravel() for key, value in truth.items()}
         return {f"{key}[{k}]": counts[k] for key, counts in below.items() for k in {0, len(counts) - 1}}
 
-    return pd.DataFrame([of(fits[k], truth) for k, (_, truth) in enumerate(cases)])
+    programs = [next(iter(fits[k].record.stan_source)) for k in range(replicates)]
+    return pd.DataFrame([of(fits[k], truth) for k, (_, truth) in enumerate(cases)], index=programs)
 
 
 def verdict(table: pd.DataFrame) -> dict[str, Any]:
@@ -143,16 +148,17 @@ def verdict(table: pd.DataFrame) -> dict[str, Any]:
     p = uniform.apply(lambda u: min(stats.kstest(v, "uniform").pvalue for v in (u, np.abs(2 * u - 1))))
     inside = 100 * ((table >= 5) & (table <= 94)).to_numpy().mean()
     return {
+        "programs": table.index.value_counts().to_dict(),
         "quantities": len(p),
         "worst": p.idxmin(),
-        "adjusted p": min(1, 2 * len(p) * p.min()),
-        "90% coverage": inside,
+        "adjusted p": min(1, float(2 * len(p) * p.min())),
+        "90% coverage": round(float(inside), 1),
     }
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("models", nargs="*", default=[*ph.zoo.MODELS, FAULTY])
+    parser.add_argument("models", nargs="*", default=CASES)
     parser.add_argument("--replicates", type=int, default=300)
     args = parser.parse_args()
     for name in args.models:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cache
 
+import arviz_stats as azs
 import numpy as np
 import pandas as pd
 from libpysal.weights import W
@@ -22,6 +23,7 @@ AREA_MODELS = [
     "mesf_shrunk",
     "hsar_robust",
 ]
+SPATIAL = ["hsar", "hsdm", "hsem", "hcar"]  # with normal errors
 FLOOD_MODELS = ["flood", "flood_free"]
 MODELS = AREA_MODELS + FLOOD_MODELS
 LEVELS = ["county", "tract", "block_group", "block"]
@@ -110,6 +112,16 @@ def case(name, smooth=False):
 @cache
 def fitted(name, smooth=False):
     return case(name, smooth).fit()
+
+
+def z_scores(a, b):
+    """Differences of two fits' means and mean absolute deviations, in Monte Carlo errors: an array a variable."""
+    a, b = a.posterior, b.posterior[list(a.posterior)]
+    centre = a.mean(("chain", "draw"))
+    for first, second in ((a, b), (abs(a - centre), abs(b - centre))):
+        error = np.sqrt(azs.mcse(first) ** 2 + azs.mcse(second) ** 2)
+        z = (first.mean(("chain", "draw")) - second.mean(("chain", "draw"))) / error
+        yield from (variable.to_numpy().ravel() for variable in z.values())
 
 
 def draw_of(fit, chain, draw):

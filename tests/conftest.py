@@ -25,3 +25,10 @@ def _close_figures():
     import matplotlib.pyplot as plt
 
     plt.close("all")
+
+
+@pytest.fixture
+def stretching(monkeypatch):
+    """Have even a small market's broadest patterns stretched."""
+    monkeypatch.setattr("pyhedonic.algebra.effect_map._TOO_BROAD", 1.01)
+    monkeypatch.setattr("pyhedonic.algebra.effect_map._BROAD", 1.01)

@@ -4,10 +4,8 @@ import calibrate
 import model_choice
 import pytest
 
-import pyhedonic as ph
 
-
-@pytest.mark.parametrize("name", ph.zoo.MODELS)
+@pytest.mark.parametrize("name", [name for name in calibrate.CASES if name != calibrate.FAULTY])
 def test_ranks_are_uniform(name):
     assert calibrate.verdict(calibrate.ranks(name, 40))["adjusted p"] > 0.002
 

@@ -1,16 +1,26 @@
 """Each Stan program's density, its Jacobian included, against the dense version."""
 
+from functools import partial
+
 import cmdstanpy
 import numpy as np
 import pytest
-from cases import MODELS, awkward, case
+from cases import MODELS, SPATIAL, awkward, case
 from dense import Dense
+from scipy import stats
 
 import pyhedonic as ph
 from pyhedonic.stan.program import Program
 from pyhedonic.stan.sampler import write_data
 
 STEP = 1e-6
+
+
+def constrained(model, data, inits, chains=1, **options):
+    """A program's variables at its initial values."""
+    fixed = {"fixed_param": True, "adapt_engaged": False, "iter_sampling": 1, "iter_warmup": 0, "chains": chains}
+    with cmdstanpy.disable_logging():
+        return model.sample(data, inits=inits, sig_figs=18, show_progress=False, **fixed, **options).stan_variables()
 
 
 def differences(problem_case, tmp_path):
@@ -26,16 +36,10 @@ def differences(problem_case, tmp_path):
     # Where alpha is integrated out, its draw is no function of the sampled parameters.
     samples_alpha = "rho" in program.outputs or not (stock or dense.name == "hedonic")
     free = [n for n in program.outputs if n.endswith("_raw")] if stock else None
-    reported = [n for n in program.outputs if not n.endswith("_raw") and n != "log_lik"]
+    reported = [n for n in program.outputs if not n.endswith(("_raw", "_sums")) and n != "log_lik"]
     reported = [n for n in reported if samples_alpha or not n.startswith("alpha")]
 
-    def run(inits, **options):
-        fixed = {"fixed_param": True, "adapt_engaged": False, "iter_sampling": 1, "iter_warmup": 0}
-        with cmdstanpy.disable_logging():
-            return model.sample(
-                data, inits=inits, sig_figs=18, show_progress=False, **fixed, **options
-            ).stan_variables()
-
+    run = partial(constrained, model, data)
     points = run(0.8, chains=3, seed=1)
     free = free or list(program.outputs[: program.outputs.index("smooth_sd") + 1])
     if not stock and dense.is_flood:
@@ -67,16 +71,58 @@ def test_stock_density_with_smooths(name, tmp_path):
     assert np.ptp(list(differences(case(name, smooth=True), tmp_path))) < 1e-3
 
 
-@pytest.mark.parametrize("name", ["hsdm", "hsem", "hcar"])
-def test_stock_density_with_few_areas(name, tmp_path):
-    few = awkward(name, areas=9)
-    assert few.call(ph.stan_data)["exact"] == 1
+def test_robust_density_with_few_areas(tmp_path):
+    few = awkward("hsar_robust", areas=9)
+    assert few.call(ph.stan_data)["exact"] == 1 and awkward("hsar_robust").call(ph.stan_data)["exact"] == 0
     assert np.ptp(list(differences(few, tmp_path))) < 1e-3
 
 
-def test_the_usual_case_takes_the_sparse_path():
+def test_stock_density_with_blended_and_stretched_effects(tmp_path, stretching):
     data = awkward("hsar").call(ph.stan_data)
-    assert data["exact"] == 0 and data["blend_links"] > data["J"]
+    assert data["blend_links"] > data["J"] and data["R"] > 0
+    assert np.ptp(list(differences(awkward("hsar"), tmp_path))) < 1e-3
+
+
+def evidence(dense, p):
+    """log p(y, variance parameters): the coefficients are integrated out by Bayes' rule at their conditional mean."""
+    sizes = {"intercept": 1, "beta": dense.terms, "smooth_coef": dense.X.shape[1] - dense.terms, "gamma": 1}
+    sizes |= {"theta": 1} if dense.name == "hsdm" else {}
+
+    def joint(x):
+        coef = dict(zip(sizes, np.split(x, np.cumsum(list(sizes.values()))[:-1]), strict=True))
+        full = p | coef | {"intercept": coef["intercept"][0]}
+        return dense.marginal(full) + dense.prior(full)
+
+    # It is quadratic, so differences of any size are exact.
+    steps, at_zero = np.eye(sum(sizes.values())), joint(np.zeros(sum(sizes.values())))
+    up, down = (np.array([joint(sign * step) for step in steps]) for sign in (1, -1))
+    precision = -np.array([[joint(a + b) for b in steps] for a in steps]) + np.add.outer(up, up) - at_zero
+    mean = np.linalg.solve(precision, (up - down) / 2)
+    return joint(mean) - stats.multivariate_normal(cov=stats.Covariance.from_precision(precision)).logpdf(0 * mean)
+
+
+@pytest.mark.parametrize("name, smooth", [*((name, False) for name in SPATIAL), ("hsar", True)])
+def test_marginal_density(name, smooth, tmp_path):
+    few, file = awkward(name, areas=9, smooth=smooth), tmp_path / "data.json"
+    route = (problem := few.problem()).route(shortcuts=True)
+    program = Program.read(few.model.program.with_stem(route.program), optimise=True)
+    model, dense = cmdstanpy.CmdStanModel(exe_file=program.executable()), Dense(few)
+    write_data(
+        {key: route.inputs[key] if key in route.inputs else problem.inputs()[key]() for key in program.inputs}, file
+    )
+
+    def reported(raw):
+        inits = {"point_raw": raw[:2], "scale_raw": raw[2:]}
+        found = constrained(model, file, inits)
+        p = {key: found[key][0] for key in ("sigma", "tau", "rho", "smooth_sd") if key in found}
+        return p, np.hstack(list(p.values())), model.log_prob(inits, file, sig_figs=18)["lp__"].item()
+
+    gaps = []
+    for raw in np.random.default_rng(0).normal(0, 1.5, (5, 3 + smooth)):
+        p, values, found = reported(raw)
+        slopes = np.array([reported(raw + STEP * e)[1] - values for e in np.eye(len(raw))]) / STEP
+        gaps.append(found - evidence(dense, p) - np.linalg.slogdet(slopes)[1])
+    assert np.ptp(gaps) < 0.02
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -7,20 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from cases import MODELS, awkward, case, fitted, flat, graph
+from cases import MODELS, awkward, case, fitted, flat, graph, z_scores
 from dense import Dense
 
 import pyhedonic as ph
-
-
-def z_scores(a, b):
-    """Differences of means and of mean absolute deviations, in Monte Carlo errors: an array a variable."""
-    a, b = a.posterior, b.posterior[list(a.posterior)]
-    centre = a.mean(("chain", "draw"))
-    for first, second in ((a, b), (abs(a - centre), abs(b - centre))):
-        error = np.sqrt(azs.mcse(first) ** 2 + azs.mcse(second) ** 2)
-        z = (first.mean(("chain", "draw")) - second.mean(("chain", "draw"))) / error
-        yield from (variable.to_numpy().ravel() for variable in z.values())
 
 
 @pytest.mark.parametrize("name, smooth", [*((name, False) for name in MODELS), ("hsar", True)])

@@ -50,7 +50,7 @@ class Pencil:
         """The weighted sum. Vectors of weights give many sums, along the diagonal of one matrix."""
         values, pattern = np.column_stack(weights) @ self._values, self._pattern
         copies, size = np.arange(len(values), dtype=pattern.indices.dtype)[:, None], pattern.shape[0]
-        starts = np.append(pattern.indptr[:-1] + pattern.nnz * copies, values.size)
+        starts = np.r_[(pattern.indptr[:-1] + pattern.nnz * copies).ravel(), values.size]
         layout = values.ravel(), (pattern.indices + size * copies).ravel(), starts
         matrix = sparse.csc_array(layout, shape=(size * len(values),) * 2)
         return Factor(splu(matrix, permc_spec="NATURAL", **_NO_PIVOTING), (self._order + size * copies).ravel())

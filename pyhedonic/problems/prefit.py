@@ -17,8 +17,9 @@ from pyhedonic.priors import as_array, listed
 if TYPE_CHECKING:
     from pyhedonic.problems.area import AreaProblem
 
-# The sds of log(tau / sigma) and of logit rho past which the effects' conditional changes too much to follow.
-_LOOSE = 0.18, 0.6
+# Past these sds, of log(tau / sigma), logit rho and rho's share of its range, the effects' conditional changes too
+# much for a change of variables to follow.
+_LOOSE = 0.18, 1.2, 0.1
 
 
 @dataclass(frozen=True)
@@ -209,7 +210,8 @@ class Prefit:
 
     @property
     def loose(self) -> bool:
-        return bool(np.any(np.sqrt(np.diag(self.mode.covariance)[1:3]) > _LOOSE))
+        (ratio, t), share = np.sqrt(np.diag(self.mode.covariance)[1:3]), special.expit(self.mode.x[2])
+        return bool(np.any(np.array([ratio, t, t * share * (1 - share)]) > _LOOSE))
 
     @property
     def all_but_exact(self) -> bool:

@@ -27,9 +27,10 @@ class Case:
     def fit(self, model: Any, **options: Any) -> tuple[ph.Fit, float]:
         """A fit, and the wall time of the whole call with the program already built."""
         model = ph.zoo.named(model)() if isinstance(model, str) else model
-        Program.read(model.program, optimise=model.stan_file is None).executable()
+        for program in (model.program, ph.zoo.HSAR().program.with_stem("spatial_marginal")):
+            Program.read(program, optimise=program != model.program or model.stan_file is None).executable()
         options = {"area": self.area, "seed": 1, "progress": False} | options
-        call = ph.fit
+        call = ph.fit  # loads the package before the clock starts
         return timed(lambda: call(model, self.formula, self.sales, self.areas, **options))
 
 
@@ -67,6 +68,7 @@ def checks(fit: ph.Fit) -> dict[str, Any]:
         "r_hat": round(found.r_hat, 4),
         "divergences": found.divergences,
         "reruns": len(fit.record.notes),
+        "program": next(iter(fit.record.stan_source)),
     }
 
 

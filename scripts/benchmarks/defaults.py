@@ -12,6 +12,7 @@ CORNERS = {
     "tau 0.001": {"sales": 8515, "tau": 0.001},
     "four areas in five empty": {"sales": 1500, "empty": 0.8},
     "one sale an area": {"sales": 649},
+    "300 sales, tau 0.05": {"sales": 300, "tau": 0.05},
 }
 
 if __name__ == "__main__":
@@ -25,6 +26,8 @@ if __name__ == "__main__":
         cases[f"{folder.name} {year}"] = real(folder, year)
     every = [name for name, kind in ph.zoo.MODELS.items() if not issubclass(kind, ph.zoo.Flood)]
     for name, case in cases.items():
-        for model in args.models or (every if args.folders else ["hsar", "multilevel"]):
+        for model in args.models or (every if args.folders else ["multilevel", "hsar", "hcar", "hsar_robust"]):
             fit, seconds = case.fit(model)
             show(f"{name}, {model}", {"seconds": seconds, "passed": fit.diagnostics.ok} | checks(fit))
+            for note in fit.record.notes:
+                print(f"    {note}")

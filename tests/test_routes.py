@@ -1,0 +1,113 @@
+"""The shortcuts of the spatial models, and the hard corners that they serve."""
+
+import numpy as np
+import pytest
+import xarray as xr
+from cases import SPATIAL, awkward, z_scores
+from dense import Dense
+from hypothesis import given
+from hypothesis import strategies as st
+
+import pyhedonic as ph
+from pyhedonic.algebra import lookup
+from pyhedonic.problems import prefit
+
+
+def program(fit):
+    return next(iter(fit.record.stan_source))
+
+
+@pytest.fixture
+def always_sampled(monkeypatch):
+    monkeypatch.setattr(prefit, "_LOOSE", np.inf)
+
+
+@pytest.mark.parametrize(
+    "market",
+    [
+        lambda: awkward("hsar"),
+        lambda: awkward("hsdm", smooth=True),
+        lambda: awkward("hsem").but(formula="log(price) ~ 1"),
+        lambda: awkward("hcar").but(formula="log(price) ~ 1 | z1"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::pyhedonic.errors.ConvergenceWarning")
+def test_effects_restored_in_python_are_stans(market, always_sampled, stretching):
+    options = {"draws": 50, "sig_figs": 14}
+    restored, printed = market().fit(**options), market().fit(data={"keep_alpha": 1}, **options)
+    xr.testing.assert_allclose(restored.posterior, printed.posterior, rtol=1e-10)
+
+
+@pytest.mark.parametrize("name, smooth", [*((name, False) for name in SPATIAL), ("hsar", True)])
+def test_both_routes_give_one_posterior(name, smooth, monkeypatch):
+    monkeypatch.setattr(prefit, "_LOOSE", np.inf)
+    sampled = awkward(name, smooth=smooth).fit()
+    monkeypatch.setattr(prefit, "_LOOSE", 0)
+    marginal = awkward(name, smooth=smooth).fit()
+    assert (program(sampled), program(marginal)) == (f"{name}.stan", "spatial_marginal.stan")
+    assert marginal.diagnostics.ok and set(marginal.posterior) == set(sampled.posterior)
+    assert np.abs(np.concatenate(list(z_scores(marginal, sampled)))).max() < 4.5
+
+
+@pytest.mark.parametrize("name", SPATIAL)
+def test_effects_are_drawn_from_the_dense_conditional(name):
+    few = awkward(name, areas=9)
+    dense, problem, count = Dense(few), few.problem(), 20_000
+    p = {
+        "beta": np.array([0.1, -0.2]),
+        "gamma": np.array([0.3]),
+        "intercept": 11.0,
+        "sigma": 0.3,
+        "tau": 0.2,
+        "rho": 0.8,
+    }
+    p |= {"theta": np.array([-0.1])} if name == "hsdm" else {}
+    (mean, covariance), (expected, spread) = dense.effects(p), dense.sales(p)
+    gain = np.linalg.solve(spread, covariance[dense.area]).T
+    mean, covariance = mean + gain @ (dense.y - expected), covariance - gain @ covariance[dense.area]
+
+    shift = dense.X.mean(axis=0) @ p["beta"]
+    coef = np.tile(np.r_[p["beta"], p["gamma"], p.get("theta", []), p["intercept"] + shift][:, None], count)
+    # Every other draw has other variances, which must not leak into its neighbours in the batch.
+    variances = (np.tile([p[key], 0.5], count // 2) for key in ("sigma", "tau", "rho"))
+    alpha = problem.collapsed.draw_alpha(coef, *variances, np.random.default_rng(0))[:, ::2] - shift
+    z = np.linalg.solve(np.linalg.cholesky(covariance), alpha - mean[:, None])
+    np.testing.assert_allclose(z.mean(axis=1), 0, atol=0.04)
+    np.testing.assert_allclose(np.cov(z), np.eye(9), atol=0.05)
+
+
+@given(st.floats(-3, 3), st.floats(0.05, 2), st.floats(-5, 5))
+def test_a_table_follows_a_smooth_function(centre, bend, x):
+    from scipy.interpolate import BSpline
+
+    axis = lookup.Axis(-8, 8, centre, bend)
+    table = lookup.table(lambda a, b: np.array([np.logaddexp(0, a / 2) * (b + 20)]), axis, axis)
+    _, _, first, width = axis.constants
+    splines = BSpline.design_matrix(
+        [(np.arcsinh((x - centre) / bend) - first) / width], np.arange(-5, axis.cells + 6), 5
+    )
+    assert table @ np.kron(*[splines.toarray()[0]] * 2) == pytest.approx(np.logaddexp(0, x / 2) * (x + 20), abs=1e-3)
+
+
+CORNERS = {
+    "rho near 1": {"sales": 2600, "rho": 0.99},
+    "tau near 0": {"sales": 2600, "tau": 0.001},
+    "mostly empty": {"sales": 300, "empty": 0.8},
+    "one sale an area": {"sales": 200},
+}
+
+
+@pytest.mark.parametrize("corner", CORNERS)
+@pytest.mark.parametrize("name", ["multilevel", "hsar", "hcar"])
+def test_hard_corners_pass_under_defaults(name, corner):
+    market = ph.simulate.market(areas=200, seed=1, **CORNERS[corner])
+    assert ph.fit(name, market.formula, market.sales, market.areas, area="area", seed=1).diagnostics.ok
+
+
+def test_a_marginal_fit_repeats_whatever_the_cores_and_survives_saving(monkeypatch, tmp_path):
+    fit = awkward("hsdm", areas=9).fit()
+    assert program(fit) == "spatial_marginal.stan"
+    monkeypatch.setenv("PYHEDONIC_CORES", "1")
+    xr.testing.assert_equal(awkward("hsdm", areas=9).fit().posterior, fit.posterior)
+    fit.save(tmp_path / "fit.nc")
+    xr.testing.assert_allclose(ph.load(tmp_path / "fit.nc").dic(), fit.dic())
