@@ -90,6 +90,7 @@ transformed parameters {
     rate_b = exp(logs[2 * B + 2]);
     lambda = exp(logs[2 * B + 3]);
     matrix[Q * B, B] curves = curves_at(log_knots, shape_a, shape_b);
+    // The last arguments are a normal stand-in for the prior of gamma, which only steers the sampler.
     gamma = heights_jacobian(gamma_raw, curves, curve_likelihood, 0.15 / square(lambda), -0.7 / lambda, 1);
 
     // The data fix values at the average discount. Sample those, and take that discount off.

@@ -43,16 +43,18 @@ data {
   array[2] real tau_prior;                   // degrees of freedom, scale
   array[2] real rho_prior;                   // beta shapes
 
-  // Pre-fit: constants of the changes of variables in functions/
+  // Pre-fit: constants of the changes of variables in functions/whitening.stan
   int<lower=0> P;                            // coefficients that are sampled
   array[3] vector[2 + S] scale_map;
   array[2] real pooling;
   tuple(matrix[P, 4], matrix[P, 4], matrix[P, P], matrix[S > 0 ? P : 0, S > 0 ? P : 0],
         vector[S > 0 ? K : 0]) coef_map;
   array[4] real rho_map;
+
+  // The same for functions/effects.stan
   matrix[J, 4 + P] pull_map;
   matrix[J, 4] precision_map;
-  int<lower=0> R;
+  int<lower=0> R;                            // broad patterns
   matrix[J, R] modes;
   int<lower=J> blend_links;
   tuple(matrix[R, 4], matrix[R, 4], vector[blend_links], array[blend_links] int, array[J + 1] int) blend_map;
@@ -78,8 +80,8 @@ transformed parameters {
   real tau;
   real rho;
   vector[S] smooth_sd;
-  real between_sums;                         // all that the sales' density needs of alpha
-  vector[3] field_sums;                      // all that its own density needs
+  real between_sums;                         // all that the density of y needs of alpha
+  vector[3] field_sums;                      // all that the density of alpha needs
   {
     vector[2 + S] scale = area_scales_jacobian(scale_raw, scale_map, pooling);
     sigma = scale[1];
@@ -104,9 +106,11 @@ transformed parameters {
   }
 }
 model {
+  // y ~ normal(X * beta + alpha[area], sigma)
   within ~ within(beta, sigma, N - sold);
   between_sums ~ squares(sigma, sold);
 
+  // alpha ~ multi_normal(intercept + Z * gamma, tau^2 * Q^-1)
   field_sums ~ field(tau, intercept_prior[2], J);
   target += log_det(rho, rho_bounds, log_det_series);
   intercept_raw ~ std_normal();

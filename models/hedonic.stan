@@ -30,7 +30,7 @@ data {
   array[2] vector[M] gamma_prior;            // mean, sd
   array[2] real sigma_prior;                 // degrees of freedom, scale
 
-  // Pre-fit: constants of the changes of variables in functions/
+  // Pre-fit: constants of the changes of variables in functions/whitening.stan
   int<lower=0> P;                            // coefficients that are sampled
   array[3] vector[1 + S] scale_map;
   tuple(matrix[P, 4], matrix[P, 4], matrix[P, P], matrix[S > 0 ? P : 0, S > 0 ? P : 0],
@@ -61,6 +61,7 @@ transformed parameters {
   }
 }
 model {
+  // y ~ normal(X * beta + alpha[area], sigma)
   vector[J] residual = y_mean - X_mean * beta - (intercept + Z * gamma);
   within ~ within(beta, sigma, N - sold);
   residual ~ between(sigma, n, sold);

@@ -42,21 +42,25 @@ data {
   array[2] real rho_prior;                   // beta shapes
   array[2] real nu_prior;                    // shape, rate
 
-  // Pre-fit: constants of the changes of variables in functions/
+  // Pre-fit: constants of the changes of variables in functions/whitening.stan
   int<lower=0> P;                            // coefficients that are sampled
   array[3] vector[2 + S] scale_map;
   array[2] real pooling;
   tuple(matrix[P, 4], matrix[P, 4], matrix[P, P], matrix[S > 0 ? P : 0, S > 0 ? P : 0],
         vector[S > 0 ? K : 0]) coef_map;
   array[4] real rho_map;
+
+  // The same for functions/effects.stan
   matrix[J, 4 + P] pull_map;
   matrix[J, 4] precision_map;
-  int<lower=0> R;
+  int<lower=0> R;                            // broad patterns
   matrix[J, R] modes;
   int<lower=J> blend_links;
   tuple(matrix[R, 4], matrix[R, 4], vector[blend_links], array[blend_links] int, array[J + 1] int) blend_map;
+
+  // The same for Student-t errors
   array[2] vector[1] nu_map;
-  vector[J] working_mean;
+  vector[J] working_mean;                    // area means of the pre-fit's working response
   matrix[J, K] X_mean;
   int<lower=0, upper=1> exact;
   matrix[exact ? (J + 1) * (J + P + 2) : 0, 5] exact_map;
@@ -81,7 +85,7 @@ transformed parameters {
   real rho;
   real nu = 1 + positive_jacobian(nu_raw, nu_map)[1];
   vector[S] smooth_sd;
-  vector[3] field_sums;                      // all that its own density needs
+  vector[3] field_sums;                      // all that the density of alpha needs
   {
     vector[2 + S] scale = area_scales_jacobian(scale_raw, scale_map, pooling);
     // Sample the sd of normal errors that would carry the same information.
@@ -111,6 +115,7 @@ transformed parameters {
 model {
   y ~ student_t(nu, X * beta + alpha[area], sigma);
 
+  // (I - rho * W) * (alpha - intercept) ~ normal(Z * gamma, tau)
   field_sums ~ field(tau, intercept_prior[2], J);
   target += log_det(rho, rho_bounds, log_det_series);
   intercept_raw ~ std_normal();

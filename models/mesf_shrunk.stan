@@ -41,7 +41,7 @@ data {
   array[2] real omega_prior;                 // degrees of freedom, scale
   array[2] real kappa_prior;                 // shape, rate
 
-  // Pre-fit: constants of the changes of variables in functions/
+  // Pre-fit: constants of the changes of variables in functions/whitening.stan
   int<lower=0> P;                            // coefficients that are sampled
   array[3] vector[2 + S] scale_map;
   array[2] real pooling;
@@ -89,6 +89,7 @@ transformed parameters {
   }
 }
 model {
+  // y ~ normal(X * beta + alpha[area], sigma), with u ~ normal(0, tau) integrated out
   vector[J] residual = y_mean - X_mean * beta - (intercept + Z * gamma + E * delta);
   within ~ within(beta, sigma, N - sold);
   residual ~ pooled(sigma, tau, n, sold);

@@ -1,6 +1,6 @@
 // hsar, hsdm, hsem or hcar, with the area effects and all coefficients integrated out.
 //
-//   -2 log p(y | coef) = N log(2 pi s^2) + c' G(tau / sigma, rho) c / s^2,   c = [pilot - coef; 1]
+//   -2 log p(y | coef) = N log(2 pi s^2) + c' G(tau / sigma, rho) c / sigma^2,   c = [pilot - coef; 1]
 //   s = sigma * inflation(tau / sigma, rho)
 //
 // It stands in for a model's own program where the data say little of tau or rho. The effects then change
@@ -15,21 +15,22 @@ functions {
    * The Cholesky factor of the quadratic form in c, with the coefficients' normal priors added. Its diagonal
    * gives the evidence, and its last row their conditional mean.
    *
-   * @param entries G's own factor: the logs of its rows' lengths, and then each row over its length, which ends
-   *   in the log of its diagonal entry. Interpolating this keeps G positive definite.
+   * @param entries the factor of G's varying part: the logs of its rows' lengths, and then each row over its
+   *   length, ending in the log of its diagonal entry. Interpolating this keeps G positive definite.
    * @param gap the priors' means less the pilot
    */
-  matrix joint_root(vector entries, real s, data vector gap, vector precision) {
+  matrix joint_root(vector entries, data matrix constant, real sigma, data vector gap, vector precision) {
     int P = rows(gap);
     int before = P + 1;
     matrix[P + 1, P + 1] root = rep_matrix(0, P + 1, P + 1);
     for (i in 1:P + 1) {
-      real length = exp(entries[i]) / s;
+      real length = exp(entries[i]) / sigma;
       root[i, :i] = length * segment(entries, before + 1, i)';
       root[i, i] = length * exp(entries[before + i]);
       before += i;
     }
-    matrix[P + 1, P + 1] form = add_diag(tcrossprod(root), append_row(precision, dot_product(precision, square(gap))));
+    matrix[P + 1, P + 1] form = add_diag(constant / square(sigma) + tcrossprod(root),
+                                         append_row(precision, dot_product(precision, square(gap))));
     form[P + 1, :P] += (precision .* gap)';
     return cholesky_decompose(symmetrize_from_lower_tri(form));
   }
@@ -43,7 +44,8 @@ data {
   array[2] int<lower=1> cells;
   array[2, 4] real axes;                     // log(tau / sigma) and logit rho: see look_up()
   matrix[1, (cells[1] + 5) * (cells[2] + 5)] log_inflation;
-  matrix[P + 1 + choose(P + 2, 2), cols(log_inflation)] G;  // see joint_root()
+  matrix[P + 1 + choose(P + 2, 2), cols(log_inflation)] G_varying;  // see joint_root()
+  matrix[P + 1, P + 1] G_constant;
   array[2] real rho_bounds;
 
   // Priors
@@ -79,8 +81,8 @@ transformed parameters {
 }
 model {
   vector[P] precision = append_row(prior_precision(beta_precision, penalty, smooth_sd), area_precision);
-  vector[rows(G)] found = look_up(point, G, axes, cells);
-  vector[P + 1] root = diagonal(joint_root(found, scale[1], prior_gap, precision));
+  vector[rows(G_varying)] found = look_up(point, G_varying, axes, cells);
+  vector[P + 1] root = diagonal(joint_root(found, G_constant, sigma, prior_gap, precision));
   target += -N * log(scale[1]) + sum(0.5 * log(precision) - log(head(root, P))) - 0.5 * square(root[P + 1]);
 
   sigma ~ student_t(sigma_prior[1], 0, sigma_prior[2]);
@@ -92,8 +94,8 @@ generated quantities {
   vector[P] coef;
   {
     vector[P] precision = append_row(prior_precision(beta_precision, penalty, smooth_sd), area_precision);
-    vector[rows(G)] found = look_up(point, G, axes, cells);
-    matrix[P + 1, P + 1] root = joint_root(found, scale[1], prior_gap, precision);
+    vector[rows(G_varying)] found = look_up(point, G_varying, axes, cells);
+    matrix[P + 1, P + 1] root = joint_root(found, G_constant, sigma, prior_gap, precision);
     row_vector[P] noise = to_row_vector(normal_rng(zeros_vector(P), 1));
     coef = pilot + mdivide_right_tri_low(root[P + 1, :P] + noise, root[:P, :P])';
   }

@@ -19,13 +19,13 @@ import shapely
 from tqdm.auto import tqdm
 
 from pyhedonic import fitting, storage
-from pyhedonic.arrays import core_share, cores
 from pyhedonic.errors import ConvergenceWarning, DataWarning, InputError, some
 from pyhedonic.files import FilePath
 from pyhedonic.inputs import weights
 from pyhedonic.inputs.formula import Formula
 from pyhedonic.results.fit import Fit
 from pyhedonic.stan import program
+from pyhedonic.threads import core_share, cores
 
 Job = dict[str, Any]
 Outcomes = Iterator[tuple[Any, Fit | str]]

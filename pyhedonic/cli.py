@@ -78,7 +78,7 @@ def _model(name: str, options: dict[str, Any]) -> Any:
 def _priors(texts: list[str] | None) -> dict[str, Any]:
     """From texts such as "beta[age]=Normal(-0.01, 0.005)"."""
     priors: dict[str, Any] = {}
-    families = {name.casefold(): getattr(ph.priors, name) for name in ph.priors.__all__}
+    families = {name.casefold(): family for name, family in ph.priors.FAMILIES.items()}
     for text in texts or ():
         target, _, prior = (part.strip() for part in text.rpartition("="))
         (name, _, term), (family, _, numbers) = target.partition("["), prior.partition("(")

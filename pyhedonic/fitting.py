@@ -1,36 +1,36 @@
 """The main job: from a model, a formula and tables to a checked fit."""
 
-import math
 import secrets
 import sys
 import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib import metadata
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from pyhedonic import zoo
-from pyhedonic.arrays import serial_blas
 from pyhedonic.errors import ConvergenceWarning, InputError, some
 from pyhedonic.inputs import design
 from pyhedonic.inputs.weights import Weights
 from pyhedonic.limits import require_within
 from pyhedonic.priors import Priors
-from pyhedonic.problems.base import Problem, Route, Variables
+from pyhedonic.problems.base import Problem
+from pyhedonic.problems.routes import Route
 from pyhedonic.results import labels
 from pyhedonic.results.diagnostics import Diagnostics
 from pyhedonic.results.fit import Fit, Record
-from pyhedonic.stan import sampler
+from pyhedonic.stan import sampler, tuning
 from pyhedonic.stan.program import Program
+from pyhedonic.stan.tuning import Settings
+from pyhedonic.threads import serial_blas
 
 DATA_OPTIONS = ("weights", "row_standardize", "drop_invalid", "fill_areas")
 _RERUNS = 2
-# Options that say nothing of how to sample, and so leave the reruns to us.
-_HOUSEKEEPING = {"parallel_chains", "output_dir", "show_console", "refresh", "timeout", "sig_figs"}
 
 
 def as_model(model: str | zoo.Model) -> zoo.Model:
@@ -62,8 +62,14 @@ def _read_program(model: zoo.Model, stand_in: str | None = None) -> Program:
     return Program.read(model.program.with_stem(stand_in or model.program.stem), optimise=model.stan_file is None)
 
 
-def _declared_inputs(program: Program, problem: Problem, extra: Mapping[str, Any] | None) -> dict[str, Any]:
-    inputs, extra = problem.inputs(), extra or {}
+def _own_data(model: zoo.Model, data: Mapping[str, Any] | None) -> dict[str, Any]:
+    if data and model.stan_file is None:
+        raise InputError(f"`data` gives {some(data)}, but is for a program of your own. Pass one as `stan_file`.")
+    return dict(data or {})
+
+
+def _declared_inputs(program: Program, problem: Problem, extra: Mapping[str, Any]) -> dict[str, Any]:
+    inputs = problem.inputs()
     if unknown := [name for name in program.inputs if name not in inputs and name not in extra]:
         raise InputError(
             f"{program.path.name} declares {some(unknown)}, which this model does not supply. Pass it with "
@@ -85,19 +91,14 @@ def stan_data(
     data: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> dict[str, Any]:
-    """The data that `fit` would pass to the model's Stan program: the inputs that the program declares.
+    """The inputs that the model's Stan program declares, as `fit` works them out.
 
     The other options are those of `fit` that concern the data: `weights`, `row_standardize`, `priors`,
     `drop_invalid` and `fill_areas`. Sales keep their order, and areas are sorted by id.
     """
     model = as_model(model)
     problem = bind(model, formula, sales, areas, area=area, **options)
-    return _declared_inputs(_read_program(model), problem, data)
-
-
-def _reported(variables: Variables) -> Variables:
-    """Without those that only serve a stock program's sampler."""
-    return {name: values for name, values in variables.items() if not name.endswith(("_raw", "_sums"))}
+    return _declared_inputs(_read_program(model), problem, _own_data(model, data))
 
 
 def _require_count(name: str, value: Any, least: int, most: int) -> int:
@@ -111,17 +112,22 @@ def _versions() -> dict[str, str]:
     return {name: metadata.version(name) for name in ("pyhedonic", "cmdstanpy", "formulaic", "numpy", "scipy")}
 
 
-def _harder(settings: dict[str, Any], checks: Diagnostics) -> dict[str, Any]:
-    """Settings that should pass the checks that these failed: smaller steps, or longer, thinned chains."""
-    harder = settings | {"iter_warmup": 3 * settings["iter_warmup"]}
-    if checks.divergences:
-        harder["adapt_delta"] = 0.995 if settings["adapt_delta"] > 0.95 else 0.97
-    if checks.at_max_depth:
-        harder["max_treedepth"] = 12
-    if checks.mixed_poorly:
-        shortfall = 400 * checks.chains / np.nan_to_num(checks.ess, nan=1)
-        harder["thin"] = min(settings.get("thin", 1) * max(2, math.ceil(shortfall)), 30)
-    return harder
+def _with_reruns(
+    attempt: Callable[[Settings], tuple[xr.DataTree, Diagnostics]], settings: Settings, first_try: Settings
+) -> tuple[xr.DataTree, Diagnostics, Settings, list[str]]:
+    """The first attempt that passes, or else the last; with its settings, and a note on each rerun."""
+    tried, notes = settings | first_try, list[str]()
+    while True:
+        tree, checks = attempt(tried)
+        if checks.ok or len(notes) == _RERUNS:
+            return tree, checks, tried, notes
+        del tree
+        if not notes and checks.ess > 1.3 * checks.chains * checks.draws and not checks.divergences:
+            tried = settings | tuning.shorter_paths()
+        else:
+            thinned = settings | {"thin": tried["thin"]} if "thin" in tried else settings
+            tried = settings = tuning.harder(thinned, checks.divergences > 0, checks.at_max_depth > 0, checks.thinning)
+        notes.append(f"Sampled again with {tuning.described(tried)}, after {checks.figures}.")
 
 
 def fit(
@@ -181,41 +187,38 @@ def fit(
     require_within("stored draws (chains x draws x parameters)", chains * kept * size)
     stock = model.stan_file is None
     with serial_blas():
-        route = problem.route(shortcuts=not data) if stock else Route({})
+        route = problem.route() if stock else Route({})
     program = _read_program(model, route.program)
-    inputs = _declared_inputs(program, problem, data or route.inputs)
+    inputs = _declared_inputs(program, problem, _own_data(model, data) | route.inputs)
     if "log_lik" in program.outputs and inputs.get("keep_log_lik", 1):
         require_within("stored draws (chains x draws x parameters)", chains * kept * len(problem.design.y))
-
-    settings = {"sig_figs": problem.digits()} | route.settings | sampler_options
-    progress = shows_progress(progress)
-    reruns = _RERUNS if stock and draws is None and set(sampler_options) <= _HOUSEKEEPING else 0
-    tried = settings | (route.first_try if reruns else {})
-    notes: list[str] = []
+    internal = {name for name in program.outputs if name.endswith(("_raw", "_sums"))} if stock else set()
+    run_options: dict[str, Any] = {"chains": chains, "draws": kept, "seed": seed, "progress": shows_progress(progress)}
     seconds = dict.fromkeys(("prepare", "sample", "check"), 0.0)
 
     def lap(stage: str) -> None:
         clock.append(time.perf_counter())
         seconds[stage] += clock[-1] - clock[-2]
 
-    lap("prepare")
-    while True:
-        run = sampler.sample(program, inputs, chains=chains, draws=kept, seed=seed, progress=progress, **tried)
-        variables = _reported(route.complete(run.variables, seed)) if stock else run.variables
+    def attempt(settings: Settings) -> tuple[xr.DataTree, Diagnostics]:
+        run = sampler.sample(program, inputs, skip=internal - set(route.needs), **run_options, **settings)
+        variables = route.complete(run.variables, seed)
         lap("sample")
         tree = labels.build_tree(problem, variables, run.stats)
-        checks = Diagnostics.of(tree, settings.get("max_treedepth") or 10)
+        checks = Diagnostics.of(tree, settings)
         lap("check")
-        if checks.ok or len(notes) == reruns:
-            break
-        tried = settings = _harder(settings, checks)
-        changed = ", ".join(f"{name}={settings[name]}" for name in ("adapt_delta", "thin") if name in settings)
-        notes.append(f"Sampled again with {changed or 'a longer warm-up'}, after {checks.figures}.")
-        del run, variables, tree
+        return tree, checks
 
+    lap("prepare")
+    settings = {"sig_figs": problem.digits()} | route.settings | sampler_options
+    if stock and draws is None and set(sampler_options) <= tuning.HOUSEKEEPING:
+        tree, checks, settings, notes = _with_reruns(attempt, settings, route.first_try)
+    else:
+        (tree, checks), notes = attempt(settings), []
+    problem.release()
     if not checks.ok:
         warnings.warn(f"{model.name}: {checks!r}", ConvergenceWarning, stacklevel=2)
     versions = _versions() | {"cmdstan": ".".join(map(str, program.cmdstan.version))}
-    plain = {name: value for name, value in tried.items() if isinstance(value, bool | int | float | str)}
-    plain = {name: value for name, value in plain.items() if name not in _HOUSEKEEPING}
+    plain = {name: value for name, value in settings.items() if isinstance(value, bool | int | float | str)}
+    plain = {name: value for name, value in plain.items() if name not in tuning.HOUSEKEEPING}
     return Fit(model, problem, tree, checks, Record(seed, plain, program.source, versions, seconds, tuple(notes)))

@@ -5,8 +5,9 @@ priors={"tau": HalfT(3, 0.2), "beta": {"age": Normal(-0.01, 0.005)}}
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import astuple, dataclass, fields
+from typing import Any
 
 import numpy as np
 
@@ -74,6 +75,9 @@ class Gamma(Prior):
         return (self.shape - 1) * math.log(x) - self.rate * x
 
 
+FAMILIES: dict[str, Callable[[float, float], Prior]] = {
+    family.__name__: family for family in (Beta, Gamma, HalfT, Normal)
+}
 # By parameter: one prior, or one for each of its terms.
 Priors = Mapping[str, Prior | Mapping[str, Prior]]
 
@@ -117,3 +121,13 @@ def listed(priors: Priors, name: str) -> list[Prior]:
     """A parameter's priors, one for each of its elements."""
     prior = priors[name]
     return [prior] if isinstance(prior, Prior) else list(prior.values())
+
+
+def scale_log_prior(priors: Priors, scales: Mapping[str, Any]) -> float:
+    """The log prior density of the logs of positive parameters; those without a prior are passed over."""
+    return sum(
+        prior.log_density(value) + np.log(value)
+        for name, values in scales.items()
+        if name in priors
+        for prior, value in zip(listed(priors, name), values, strict=True)
+    )

@@ -72,13 +72,20 @@ def parameter_sizes(model: Any, size: tuple[int, int]) -> dict[str, int | None]:
     return {name: np.size(value) if np.ndim(value) else None for name, value in truth.items() if name != "alpha"}
 
 
+@cache
+def rho_bounds(model: Any, size: tuple[int, int]) -> Any:
+    market = area_market(model, size, 0)
+    return ph.stan_data(model, market.formula, market.sales, market.areas, area="area", weights=WEIGHTS)["rho_bounds"]
+
+
 def area_replicate(model: Any, size: tuple[int, int], seed: int) -> Replicate:
     rng, sizes = np.random.default_rng([seed, 1]), parameter_sizes(model, size)
     # Shrunk coefficients have no prior of their own: the simulator draws them from omega and kappa.
     priors = {name: AREA_PRIORS[name] for name in sizes if not (name == "delta" and "omega" in sizes)}
     truth = {name: drawn(prior, rng, sizes[name]) for name, prior in priors.items()}
-    if "rho" in truth and model.name != "hcar":
-        truth["rho"] = 2 * truth["rho"] - 1
+    if "rho" in truth:
+        low, high = rho_bounds(model, size)
+        truth["rho"] = low + (high - low) * truth["rho"]
     while truth.get("nu", 2) < 1:
         truth["nu"] = drawn(priors["nu"], rng)
     market = area_market(model, size, seed, **truth)

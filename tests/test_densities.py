@@ -104,7 +104,7 @@ def evidence(dense, p):
 @pytest.mark.parametrize("name, smooth", [*((name, False) for name in SPATIAL), ("hsar", True)])
 def test_marginal_density(name, smooth, tmp_path):
     few, file = awkward(name, areas=9, smooth=smooth), tmp_path / "data.json"
-    route = (problem := few.problem()).route(shortcuts=True)
+    route = (problem := few.problem()).route()
     program = Program.read(few.model.program.with_stem(route.program), optimise=True)
     model, dense = cmdstanpy.CmdStanModel(exe_file=program.executable()), Dense(few)
     write_data(
@@ -118,7 +118,10 @@ def test_marginal_density(name, smooth, tmp_path):
         return p, np.hstack(list(p.values())), model.log_prob(inits, file, sig_figs=18)["lp__"].item()
 
     gaps = []
-    for raw in np.random.default_rng(0).normal(0, 1.5, (5, 3 + smooth)):
+    # The last point lies beyond the table, where tau is all but zero.
+    points = np.random.default_rng(0).normal(0, 1.5, (5, 3 + smooth))
+    points[-1, 0] = -12 / route.inputs["point_map"][1, 0]
+    for raw in points:
         p, values, found = reported(raw)
         slopes = np.array([reported(raw + STEP * e)[1] - values for e in np.eye(len(raw))]) / STEP
         gaps.append(found - evidence(dense, p) - np.linalg.slogdet(slopes)[1])

@@ -1,5 +1,7 @@
 """The shortcuts of the spatial models, and the hard corners that they serve."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -7,10 +9,13 @@ from cases import SPATIAL, awkward, z_scores
 from dense import Dense
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 import pyhedonic as ph
 from pyhedonic.algebra import lookup
-from pyhedonic.problems import prefit
+from pyhedonic.problems import marginal, prefit
+from pyhedonic.problems.area import AreaProblem
+from pyhedonic.problems.routes import Route
 
 
 def program(fit):
@@ -32,9 +37,11 @@ def always_sampled(monkeypatch):
     ],
 )
 @pytest.mark.filterwarnings("ignore::pyhedonic.errors.ConvergenceWarning")
-def test_effects_restored_in_python_are_stans(market, always_sampled, stretching):
+def test_effects_restored_in_python_are_stans(market, always_sampled, stretching, monkeypatch):
     options = {"draws": 50, "sig_figs": 14}
-    restored, printed = market().fit(**options), market().fit(data={"keep_alpha": 1}, **options)
+    restored, route = market().fit(**options), AreaProblem.route
+    monkeypatch.setattr(AreaProblem, "route", lambda problem: Route(route(problem).settings))
+    printed = market().fit(**options)
     xr.testing.assert_allclose(restored.posterior, printed.posterior, rtol=1e-10)
 
 
@@ -43,10 +50,10 @@ def test_both_routes_give_one_posterior(name, smooth, monkeypatch):
     monkeypatch.setattr(prefit, "_LOOSE", np.inf)
     sampled = awkward(name, smooth=smooth).fit()
     monkeypatch.setattr(prefit, "_LOOSE", 0)
-    marginal = awkward(name, smooth=smooth).fit()
-    assert (program(sampled), program(marginal)) == (f"{name}.stan", "spatial_marginal.stan")
-    assert marginal.diagnostics.ok and set(marginal.posterior) == set(sampled.posterior)
-    assert np.abs(np.concatenate(list(z_scores(marginal, sampled)))).max() < 4.5
+    integrated = awkward(name, smooth=smooth).fit()
+    assert (program(sampled), program(integrated)) == (f"{name}.stan", "spatial_marginal.stan")
+    assert integrated.diagnostics.ok and set(integrated.posterior) == set(sampled.posterior)
+    assert np.abs(np.concatenate(list(z_scores(integrated, sampled)))).max() < 4.5
 
 
 @pytest.mark.parametrize("name", SPATIAL)
@@ -78,15 +85,41 @@ def test_effects_are_drawn_from_the_dense_conditional(name):
 
 @given(st.floats(-3, 3), st.floats(0.05, 2), st.floats(-5, 5))
 def test_a_table_follows_a_smooth_function(centre, bend, x):
-    from scipy.interpolate import BSpline
-
-    axis = lookup.Axis(-8, 8, centre, bend)
-    table = lookup.table(lambda a, b: np.array([np.logaddexp(0, a / 2) * (b + 20)]), axis, axis)
-    _, _, first, width = axis.constants
-    splines = BSpline.design_matrix(
-        [(np.arcsinh((x - centre) / bend) - first) / width], np.arange(-5, axis.cells + 6), 5
+    axes = [lookup.Axis(-8, 8, centre, bend, 0.19)] * 2
+    table = lookup.table(lambda a, b: np.array([np.logaddexp(0, a / 2) * (b + 20)]), axes)
+    assert lookup.look_up(np.array([[x, -x]]), table, axes) == pytest.approx(
+        np.logaddexp(0, x / 2) * (20 - x), abs=1e-3
     )
-    assert table @ np.kron(*[splines.toarray()[0]] * 2) == pytest.approx(np.logaddexp(0, x / 2) * (x + 20), abs=1e-3)
+
+
+def test_an_inaccurate_table_is_refined_or_not_used(monkeypatch):
+    problem = awkward("hsar", areas=9).problem()
+    usual = problem.route().inputs["cells"]
+    monkeypatch.setattr(marginal, "_CELL_WIDTHS", (0.9, 0.19))
+    monkeypatch.setattr(marginal, "_TOLERANCE", 0.003)
+    assert problem.route().inputs["cells"] == usual
+    monkeypatch.setattr(marginal, "_CELL_WIDTHS", (0.9,))
+    assert problem.route().program is None
+
+
+def test_many_sales_in_few_areas_give_the_posterior_of_the_area_means():
+    """With sigma all but known and the means all but exact, tau and rho have a two-dimensional integral."""
+    market = ph.simulate.market(sales=400_000, areas=5, sale_terms=0, area_terms=0, seed=1)
+    fit = ph.fit("hsar", market.formula, market.sales, market.areas, area="area", seed=1)
+    y, W = np.log(market.sales["price"]), fit.problem.design.graph.toarray()
+    means, s = y.groupby(market.sales["area"]).mean() - y.mean(), y.std()
+
+    def density(tau, rho):
+        inverse = np.linalg.inv(np.eye(5) - rho * W)
+        covariance = tau**2 * inverse @ inverse.T + (2.5 * s) ** 2
+        return stats.multivariate_normal.pdf(means, cov=covariance) * stats.t.pdf(tau / s, 3) * tau
+
+    grid = np.meshgrid(np.geomspace(0.01, 3, 40), np.linspace(-0.99, 0.99, 100))
+    weights = np.vectorize(density)(*grid)
+    assert program(fit) == "spatial_marginal.stan"
+    for name, values in zip(("tau", "rho"), grid, strict=True):
+        found = fit.posterior[name]
+        assert found.mean() == pytest.approx(np.average(values, weights=weights), abs=0.1 * found.std().item())
 
 
 CORNERS = {
@@ -111,3 +144,20 @@ def test_a_marginal_fit_repeats_whatever_the_cores_and_survives_saving(monkeypat
     xr.testing.assert_equal(awkward("hsdm", areas=9).fit().posterior, fit.posterior)
     fit.save(tmp_path / "fit.nc")
     xr.testing.assert_allclose(ph.load(tmp_path / "fit.nc").dic(), fit.dic())
+
+
+def test_reruns_are_noted_and_can_be_replayed(monkeypatch):
+    market = ph.simulate.market(sales=3000, areas=60, seed=1)
+    fit = partial(ph.fit, "hsar", market.formula, market.sales, market.areas, area="area", seed=1)
+    first = fit()
+    assert first.record.sampler["adapt_engaged"] is False
+    xr.testing.assert_equal(fit(**first.record.sampler).posterior, first.posterior)
+    monkeypatch.setattr("pyhedonic.results.diagnostics.R_HAT_LIMIT", 1.0001)
+    with pytest.warns(ph.ConvergenceWarning):
+        shorter, thinned = fit().notes
+    assert "step_size=0.225" in shorter and "thin=2" in thinned
+
+
+def test_data_is_only_for_ones_own_program():
+    with pytest.raises(ph.InputError, match="'keep_alpha', but is for a program of your own"):
+        awkward("hsar").fit(data={"keep_alpha": 0})

@@ -11,7 +11,8 @@ real log_det(real rho, data array[] real bounds, data vector series) {
   real t = log((rho - bounds[1]) / (bounds[2] - rho));
   real edge = asinh(20.0 / 3);
   real twice = 2 * asinh(fmin(fmax(t, -20), 20) / 3) / edge;
-  real sum_from = 0;  // Clenshaw's recurrence
+  // Clenshaw's recurrence
+  real sum_from = 0;
   real sum_after = 0;
   for (k in 0:rows(series) - 2) {
     real next = fma(twice, sum_from, series[rows(series) - k] - sum_after);

@@ -93,10 +93,17 @@ class Collapsed:
             log_det = factor.log_det() - 2 * self.field.log_det(np.array(rho))
         return Reduction(self.moments.count, self.pilot, float(log_det), self.within + between, effects)
 
+    @property
+    def factor_size(self) -> int:
+        """The entries in one sparse factorisation."""
+        return int(self._pencil.factor(1, 1, 0, 0).lu.nnz)
+
     def draw_alpha(self, coef: Array, sigma: Array, tau: Array, rho: Array, rng: np.random.Generator) -> Array:
         """Spatial effects from their exact conditional, for centred X: a column for each draw of the rest."""
         assert self.field
         c, K = np.r_[self.pilot[:, None] - coef, np.ones((1, len(tau)))], len(self.moments.x_mean)
+        low, high = self.field.rho_at(-14), self.field.rho_at(14)
+        rho = rho.clip(low, high)  # any nearer its bounds, and areas with no sale would be singular
         pull = self._pull(self.outside @ c, self._inside @ c, tau / sigma, rho)
         factor = self._pencil.factor((tau / sigma) ** 2, rho**0, rho, rho**2)
         effects = factor.solve(pull.ravel("F") + np.repeat(tau, len(pull)) * factor.noise(rng))

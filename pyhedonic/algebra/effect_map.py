@@ -12,17 +12,18 @@ from pyhedonic.arrays import Array, as_csr
 
 # Patterns are stretched if the broadest has an sd above the first figure: those above the second, up to this many.
 _TOO_BROAD, _BROAD, _MOST_MODES = 2.0, 1.4, 64
+_MOST_LINKS = 12
 
 
 def precision_weights(sigma: Array | float, tau: Array | float, rho: Array | float) -> Array:
     return np.array([sigma**-2, tau**-2, rho / tau**2, (rho / tau) ** 2])
 
 
-def _blend(unit: sparse.csr_array, most: int = 12) -> sparse.csr_array:
+def _blend(unit: sparse.csr_array) -> sparse.csr_array:
     """A sparse, triangular B with B B' close to the inverse of a precision that has a unit diagonal.
 
     This is the factorised sparse approximate inverse. Only areas that lean on a neighbour get
-    entries off the diagonal: for their `most` strongest links to earlier areas.
+    entries off the diagonal: for their strongest links to earlier areas.
     """
     size, links = unit.shape[0], sparse.tril(unit, -1).tocoo()
     leaning = np.zeros(size, dtype=bool)
@@ -32,8 +33,8 @@ def _blend(unit: sparse.csr_array, most: int = 12) -> sparse.csr_array:
     row, column = links.row[order], links.col[order]
     rank = np.arange(len(row)) - np.searchsorted(row, row)
     # Each area and its chosen neighbours, padded with -1.
-    members = np.c_[np.arange(size), np.full((size, min(most, rank.max(initial=-1) + 1)), -1)]
-    members[row[rank < most], rank[rank < most] + 1] = column[rank < most]
+    members = np.c_[np.arange(size), np.full((size, min(_MOST_LINKS, rank.max(initial=-1) + 1)), -1)]
+    members[row[rank < _MOST_LINKS], rank[rank < _MOST_LINKS] + 1] = column[rank < _MOST_LINKS]
     real, (a, b) = members >= 0, np.broadcast_arrays(members[:, :, None], members[:, None, :])
     local = np.where((a >= 0) & (b >= 0), unit[a.ravel(), b.ravel()].reshape(a.shape), np.eye(a.shape[1]))
     values = np.linalg.inv(local)[:, 0]
@@ -67,7 +68,7 @@ class EffectMap:
     def of(cls, field: Field, n: Array, pull_map: Array, weight: Array, level_sd: float) -> "EffectMap":
         """`weight` is that of the mode, and `level_sd` the prior sd of the level, which is integrated out."""
         pieces, precision_map = [sparse.diags_array(n), *field.pieces], np.c_[n, field.diagonals]
-        prior = sum(w * piece for w, piece in zip(weight[1:], field.pieces, strict=True))
+        prior: Any = sum(w * piece for w, piece in zip(weight[1:], field.pieces, strict=True))
         precision, scale = prior + weight[0] * pieces[0], sparse.diags_array((precision_map @ weight) ** -0.5)
         blend = _blend(sparse.csr_array(scale @ precision @ scale))
         spread, lean = scale @ blend, prior @ np.ones(len(n))

@@ -48,7 +48,7 @@ class Field(ABC):
         return v, self.score(v, inside, rho)
 
     def score(self, v: Array, inside: Array, rho: Array | float) -> Array:
-        """Half the gradient of that form. `inside` is the part of the mean that passes through the filter."""
+        """Half the gradient of that form. `inside` is the mean within the filter, for a field that has one."""
         constant, linear, square = (piece @ v for piece in self.pieces)
         return constant + rho * (linear + rho * square)
 
@@ -56,6 +56,9 @@ class Field(ABC):
     def diagonals(self) -> Array:
         """The diagonal of Q, a column for each power of rho."""
         return np.column_stack([piece.diagonal() for piece in self.pieces])
+
+    def diagonal(self, rho: Array | float) -> Array:
+        return self.diagonals @ np.array([rho**0, rho, rho**2])
 
     def rho_at(self, t: float) -> float:
         low, high = self.bounds

@@ -9,6 +9,7 @@ from scipy import linalg, optimize
 from pyhedonic.algebra import chebyshev
 from pyhedonic.algebra.collapsed import Collapsed
 from pyhedonic.algebra.moments import Moments
+from pyhedonic.algebra.sums import noise_ratio
 from pyhedonic.arrays import Array
 
 
@@ -38,11 +39,6 @@ def _estimate_at(collapsed: Collapsed, ratio: float, restricted: bool) -> Estima
     return Estimate(coef, sigma**2 * inverse.T @ inverse, sigma, sigma * ratio, float(-deviance / 2), effects)
 
 
-def _noise(moments: Moments) -> float:
-    """The tau / sigma at which an area effect is as large as the noise in a typical sale's area mean."""
-    return float(np.sqrt(moments.count / (moments.n @ moments.n)))
-
-
 def estimate(collapsed: Collapsed, *, restricted: bool, random: bool = True) -> Estimate:
     """REML if `restricted`, else ML. Without `random` effects this is least squares."""
     without = _estimate_at(collapsed, 0.0, restricted)
@@ -50,7 +46,7 @@ def estimate(collapsed: Collapsed, *, restricted: bool, random: bool = True) -> 
         return without
 
     def at(x: float) -> Estimate:
-        return _estimate_at(collapsed, _noise(collapsed.moments) * np.sinh(x), restricted)
+        return _estimate_at(collapsed, noise_ratio(collapsed.moments.n) * np.sinh(x), restricted)
 
     found = optimize.minimize_scalar(lambda x: -at(x).log_likelihood, bounds=(0, 12), options={"xatol": 1e-7})
     return max(without, at(found.x), key=lambda fitted: fitted.log_likelihood)
@@ -63,8 +59,8 @@ def forward_selection(moments: Moments, fixed: Array, candidates: Array, penalty
     Cholesky factor a ratio is grown at a few Chebyshev nodes, and deviances are interpolated between.
     """
     start = estimate(Collapsed(moments, fixed, None, False), restricted=False)
-    reach = np.arcsinh(start.tau / start.sigma / _noise(moments)) + 0.5
-    ratios = _noise(moments) * np.sinh(reach * (chebyshev.nodes(25) + 1) / 2)
+    reach = np.arcsinh(start.tau / start.sigma / noise_ratio(moments.n)) + 0.5
+    ratios = noise_ratio(moments.n) * np.sinh(reach * (chebyshev.nodes(25) + 1) / 2)
     between_nodes = chebvander(np.linspace(-1, 1, 800), 24) @ chebyshev.coefficients(np.eye(25))
 
     collapsed = Collapsed(moments, np.c_[fixed, candidates], None, False)

@@ -2,19 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
 
-from pyhedonic.arrays import Array, blocks, run_starts
-from pyhedonic.inputs.terms import TermMatrix
+from pyhedonic.algebra.sums import add_by_area
+from pyhedonic.arrays import Array, blocks
 
-
-def add_by_area(total: Array, area: Array, values: Array) -> None:
-    """Add rows that are sorted by area to their areas' totals."""
-    starts = run_starts(area)
-    layout = (np.ones(len(area)), np.arange(len(area)), np.r_[starts, len(area)])
-    total[area[starts]] += sparse.csr_array(layout) @ values
+if TYPE_CHECKING:
+    from pyhedonic.inputs.terms import TermMatrix
 
 
 def _square_root(scatter: Array) -> Array:
@@ -40,7 +36,7 @@ class Moments:
     scatter: Array  # within-area scatter of the same
 
     @classmethod
-    def of(cls, X: TermMatrix, y: Array, area: Array, order: Array, areas: int) -> "Moments":
+    def of(cls, X: "TermMatrix", y: Array, area: Array, order: Array, areas: int) -> "Moments":
         n, K = np.bincount(area, minlength=areas).astype(float), X.width
         origin = np.r_[X[order[:1]][0], y[order[0]]]
 

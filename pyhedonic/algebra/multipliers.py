@@ -8,7 +8,8 @@ from scipy import sparse
 from pyhedonic.algebra import chebyshev
 from pyhedonic.algebra.fields import SAR
 from pyhedonic.algebra.pencil import Pencil
-from pyhedonic.arrays import Array, blocks, serial_blas
+from pyhedonic.arrays import Array, blocks
+from pyhedonic.threads import serial_blas
 
 
 def multipliers(field: SAR, rho: Array, shares: Array | None) -> tuple[Array, Array]:

@@ -6,14 +6,12 @@ They steer the sampler and cannot alter the posterior, so approximations are saf
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 from scipy import linalg, optimize
 
 from pyhedonic.algebra.collapsed import Conditional
 from pyhedonic.arrays import Array
-from pyhedonic.priors import Priors, listed
 
 
 def find_mode(energy: Callable[[Array], float], start: Array, unit: Array, reach: Array) -> tuple[Array, Array]:
@@ -40,16 +38,6 @@ def find_mode(energy: Callable[[Array], float], start: Array, unit: Array, reach
     # No log or logit here has a posterior sd much above 2, however flat the mode is.
     values, vectors = np.linalg.eigh(4 * hessian / np.outer(unit, unit))
     return start + unit * found.x, (vectors / values.clip(0.25)) @ vectors.T
-
-
-def scale_log_prior(priors: Priors, scales: dict[str, Any]) -> float:
-    """The log prior density of the logs of positive parameters; those without a prior are passed over."""
-    return sum(
-        prior.log_density(value) + np.log(value)
-        for name, values in scales.items()
-        if name in priors
-        for prior, value in zip(listed(priors, name), values, strict=True)
-    )
 
 
 def scale_map(mode: Array, log_sd: Array, knee: Array) -> Array:

@@ -3,8 +3,9 @@
 import numpy as np
 import shapely
 
-from pyhedonic.arrays import Array, blocks, in_threads
+from pyhedonic.arrays import Array, blocks
 from pyhedonic.inputs.geometry import segments
+from pyhedonic.threads import in_threads
 
 _TILE_VERTICES = 128
 

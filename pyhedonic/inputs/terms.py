@@ -9,15 +9,16 @@ import pandas as pd
 from formulaic import ModelSpec
 from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor
-from scipy import linalg, sparse
+from scipy import sparse
 
+from pyhedonic.algebra.sums import dependent_columns
 from pyhedonic.arrays import Array, Rows, blocks
 from pyhedonic.errors import InputError, some, suggest
 from pyhedonic.inputs import columns
 from pyhedonic.inputs.expressions import CONTEXT, Expression
 from pyhedonic.inputs.formula import Part
 from pyhedonic.inputs.smooths import Smooth
-from pyhedonic.limits import LIMITS, require_within
+from pyhedonic.limits import require_within
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,9 @@ class TermMatrix:
         bases = [smooth.basis(x[rows]) for smooth, x in zip(self.smooths, self.covariates, strict=True)]
         linear = self.linear[rows].toarray()
         return np.hstack([linear, *bases]) if bases else linear
+
+    def __matmul__(self, coef: Array) -> Array:
+        return np.concatenate([self[rows] @ coef for rows in blocks(len(self), self.width)])
 
     @property
     def basis_names(self) -> list[str]:
@@ -183,8 +187,7 @@ def _check_levels(part: Part, table: pd.DataFrame) -> None:
             )
         if len(levels) == 1:
             raise InputError(f"{name!r} is constant: it is always {some(levels)}. Remove it from the formula.")
-        if len(levels) > LIMITS["columns of terms"][0]:
-            require_within("columns of terms", len(levels))
+        require_within("columns of terms", len(levels))
 
 
 def learn(part: Part, table: pd.DataFrame) -> TermMatrix:
@@ -208,24 +211,6 @@ def restore(part: Part, state: dict[str, Any], table: pd.DataFrame) -> TermMatri
         encoder_state=encoders,
     )
     return _evaluate(part, spec, table, state["keep"])
-
-
-def dependent_columns(scatter: Array) -> dict[int, list[int]]:
-    """From a centred scatter matrix: each column that earlier ones determine, and those ones."""
-    sd = np.sqrt(np.diag(scatter))
-    correlation = scatter / np.outer(sd, sd)
-    root = np.zeros_like(correlation)
-    kept: list[int] = []
-    dependent = {}
-    for k in range(len(sd)):
-        rest = correlation[k:, k] - root[k:, :k] @ root[k, :k]
-        if rest[0] > 1e-11:
-            root[k:, k] = rest / np.sqrt(rest[0])
-            kept.append(k)
-        else:
-            weight = linalg.solve_triangular(root[np.ix_(kept, kept)].T, root[k, kept])
-            dependent[k] = [column for column, w in zip(kept, weight, strict=True) if abs(w) > 1e-6]
-    return dependent
 
 
 def _without_repeats(matrix: TermMatrix) -> TermMatrix:

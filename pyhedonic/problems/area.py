@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -14,15 +14,17 @@ from pyhedonic.algebra.fields import Field
 from pyhedonic.algebra.moments import Moments
 from pyhedonic.algebra.moran import Eigenvectors
 from pyhedonic.algebra.pull import Pull
-from pyhedonic.arrays import Array, as_csr, serial_blas
+from pyhedonic.algebra.sums import dependent_columns
+from pyhedonic.arrays import Array, as_csr
 from pyhedonic.errors import InputError
 from pyhedonic.inputs.design import Design
-from pyhedonic.inputs.terms import dependent_columns
 from pyhedonic.priors import Beta, Gamma, HalfT, Priors
-from pyhedonic.problems import routes
-from pyhedonic.problems.base import Axis, Draws, Inputs, Problem, Route, normal_log_density, require_independent
+from pyhedonic.problems import marginal
+from pyhedonic.problems.base import Axis, Draws, Inputs, Problem, normal_log_density, require_independent
 from pyhedonic.problems.prefit import Mode, Prefit
+from pyhedonic.problems.routes import Route, Variables, fill_alpha
 from pyhedonic.stan import tuning
+from pyhedonic.threads import serial_blas
 
 # coefficient: (its dimension, and Stan's names for its length and its columns)
 _BLOCKS = {
@@ -42,9 +44,13 @@ class Effects:
     lagged: list[str] | None = None  # the area terms that also enter as W Z
     eigenvectors: Eigenvectors | None = field(default=None, repr=False)
     shrunk: bool = False  # whether delta has estimated scales
+    # Whether the program is hsar.stan but for its field and terms, so that Python may stand in for parts of it.
+    shortcuts: bool = False
 
 
 class AreaProblem(Problem):
+    sampler_caches: ClassVar[tuple[str, ...]] = ("prefit",)
+
     def __init__(self, design: Design, priors: Priors | None, effects: Effects) -> None:
         self.effects = effects
         self.columns = {"gamma": pd.DataFrame(design.Z, columns=design.area_terms.names)}
@@ -128,11 +134,27 @@ class AreaProblem(Problem):
             inputs |= {"W": lambda: as_csr(W), "W_links": lambda: W.nnz}
         return inputs | {name: partial(lambda name: self.prefit.inputs[name], name) for name in maps}
 
-    def route(self, shortcuts: bool) -> Route:
+    def route(self) -> Route:
         (areas, terms), spatial = self.area_columns.shape, bool(self.effects.spatial)
-        if spatial and shortcuts and self.normal_errors:
-            return routes.spatial(self.prefit)
-        return Route(tuning.adapted(self.design.X.width + terms + 3 + areas * spatial, spatial))
+        dimension = self.design.X.width + terms + 3 + areas * spatial
+        settings = tuning.adapted(dimension, moves_effects=spatial)
+        if not self.effects.shortcuts:
+            return Route(settings)
+        if self.prefit.loose and (integrated := marginal.route(self.prefit)):
+            return integrated
+        # Every digit of alpha_raw costs time. rho needs one more for each 9 that it starts with.
+        settings["sig_figs"] = self.digits(of_sd=2, least=6 + int(abs(self.prefit.mode.x[2]) / 2.5))
+        first_try = tuning.unadapted(dimension) if self.prefit.all_but_exact else {}
+        return Route(settings, None, {"keep_alpha": 0}, self._with_alpha, ("alpha_raw",), first_try)
+
+    def _with_alpha(self, variables: Variables, seed: int) -> Variables:
+        def effects(draws: Variables, *_: int) -> Array:
+            coef = [draws["alpha"][:0], *(draws[name] for name in ("beta", *self.columns) if name in draws)]
+            return self.prefit.alpha(draws["alpha"], np.concatenate(coef), draws["sigma"], draws["tau"], draws["rho"])
+
+        variables["alpha"] = variables.pop("alpha_raw")
+        fill_alpha(variables["alpha"], variables, effects, cost=len(self.design.areas))
+        return variables
 
     def axes(self) -> dict[str, Axis]:
         return super().axes() | {name: (_BLOCKS[name][0], list(b.columns)) for name, b in self.columns.items()}
@@ -185,7 +207,7 @@ class AreaProblem(Problem):
         v, inside = self.split(draws)
         if not (spatial := self.effects.spatial):
             return -v, np.broadcast_to(draws["tau"] ** 2 if self.effects.random else 0.0, v.shape)
-        diagonal = spatial.diagonals @ draws["rho"] ** np.arange(3)[:, None]
+        diagonal = spatial.diagonal(draws["rho"])
         return -spatial.score(v, inside, draws["rho"]) / diagonal, draws["tau"] ** 2 / diagonal
 
     def _mean_residuals(self, draws: Draws) -> Array:

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -10,13 +9,15 @@ import numpy as np
 import pandas as pd
 
 from pyhedonic import priors as prior_rules
-from pyhedonic.algebra.moments import Moments, add_by_area
-from pyhedonic.arrays import Array, Rows, blocks, in_threads
+from pyhedonic.algebra.moments import Moments
+from pyhedonic.algebra.sums import add_by_area, dependent_columns
+from pyhedonic.arrays import Array, Rows, blocks
 from pyhedonic.errors import InputError, some
 from pyhedonic.inputs.design import Design
-from pyhedonic.inputs.terms import dependent_columns
 from pyhedonic.limits import require_within
 from pyhedonic.priors import HalfT, Normal, Priors, as_array
+from pyhedonic.problems.routes import Route
+from pyhedonic.threads import in_threads
 
 # Parameters in the user's units, with draws on the last axis. "coef" is beta and then smooth_coef.
 Draws = Mapping[str, Array]
@@ -24,20 +25,6 @@ Draws = Mapping[str, Array]
 Inputs = dict[str, Callable[[], Any]]
 # A variable's dimension and the labels along it.
 Axis = tuple[str, Sequence[Any] | pd.Index]
-# A program's output by name, with chain and draw on the first axes.
-Variables = dict[str, Array]
-
-
-@dataclass(frozen=True)
-class Route:
-    """How the stock programs sample a problem."""
-
-    settings: dict[str, Any]  # for CmdStanPy
-    program: str | None = None  # one that stands in for the model's own
-    inputs: dict[str, Any] = field(default_factory=dict)  # these replace or add to the problem's
-    # Given the seed, adds what the program left to Python. It takes over the arrays.
-    complete: Callable[[Variables, int], Variables] = lambda variables, _: variables
-    first_try: dict[str, Any] = field(default_factory=dict)  # changes to `settings` that a rerun takes back
 
 
 def normal_log_density(residual: Array, variance: Array) -> Array:
@@ -60,6 +47,8 @@ class Problem(ABC):
 
     default_draws: ClassVar[int] = 1000
     normal_errors: ClassVar[bool] = True
+    # Cached properties that only the sampler needs.
+    sampler_caches: ClassVar[tuple[str, ...]] = ()
     # Dimensions too long for the default summary.
     long_axes: ClassVar[set[str]] = {"area", "sale", "basis", "eigenvector", "outer_area"}
 
@@ -154,8 +143,13 @@ class Problem(ABC):
         return int(np.clip(np.ceil(of_sd + np.log10(size * np.sqrt(len(self.design.y)) / self.sale_noise)), least, 17))
 
     @abstractmethod
-    def route(self, shortcuts: bool) -> Route:
-        """Without `shortcuts`, it is the model's own program on the inputs that it declares."""
+    def route(self) -> Route:
+        """How the stock programs sample this."""
+
+    def release(self) -> None:
+        """Free what only the sampler needed. It is large, and a fit must be light enough to pickle."""
+        for name in self.sampler_caches:
+            vars(self).pop(name, None)
 
     def axes(self) -> dict[str, Axis]:
         """The labelled vectors of the posterior."""

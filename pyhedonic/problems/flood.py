@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pyhedonic.algebra.curves import kumaraswamy
 from pyhedonic.algebra.nested import Beliefs, Tree
 from pyhedonic.algebra.pull import Pull
 from pyhedonic.arrays import Array, run_starts
@@ -15,13 +16,14 @@ from pyhedonic.inputs import columns
 from pyhedonic.inputs.design import Design
 from pyhedonic.priors import Gamma, HalfT, Normal, Priors
 from pyhedonic.problems import flood_prefit, flood_rows
-from pyhedonic.problems.base import Axis, Draws, Inputs, Problem, Route, normal_log_density
-from pyhedonic.problems.flood_prefit import kumaraswamy
+from pyhedonic.problems.base import Axis, Draws, Inputs, Problem, normal_log_density
+from pyhedonic.problems.routes import Route
 from pyhedonic.stan import tuning
 
 
 class FloodProblem(Problem):
     default_draws = 500
+    sampler_caches = ("_fast_inputs",)
 
     def __init__(
         self,
@@ -84,9 +86,8 @@ class FloodProblem(Problem):
             }
         )
 
-    def route(self, shortcuts: bool) -> Route:
-        settings = tuning.adapted(self.design.X.width, moves_effects=False)
-        return Route(settings | {"iter_warmup": 75, "adapt_delta": 0.9, "inits": 1.0})
+    def route(self) -> Route:
+        return Route(tuning.FLOOD)
 
     def axes(self) -> dict[str, Axis]:
         levels = self.design.areas.levels

@@ -14,22 +14,17 @@ from scipy import linalg, special
 
 from pyhedonic.algebra import whitening
 from pyhedonic.algebra.collapsed import Conditional, Reduction
-from pyhedonic.algebra.moments import add_by_area
+from pyhedonic.algebra.curves import kumaraswamy
+from pyhedonic.algebra.sums import add_by_area, noise_ratio
 from pyhedonic.algebra.whitening import Probes, Split
 from pyhedonic.arrays import Array, blocks
-from pyhedonic.priors import as_array
+from pyhedonic.priors import as_array, scale_log_prior
 
 if TYPE_CHECKING:
     from pyhedonic.problems.flood import FloodProblem
 
 NAMES = ("Q", "log_knots", "shape_map", "curve_likelihood", "mean_impact", "scale_map", "coef_map")
 _KNOTS, _ROUNDS = 12, 4
-
-
-def kumaraswamy(x: Array, a: Array, b: Array) -> Array:
-    """F(x) = 1 - (1 - x^a)^b."""
-    with np.errstate(divide="ignore"):
-        return 1 - np.exp(b * np.log(1 - np.exp(a * np.log(x))))
 
 
 def _knots(shares: Array) -> Array:
@@ -77,7 +72,7 @@ class _Linear:
     def energy(self, x: Array) -> float:
         sigma, ratios, smooth_sd = self.parts(x)
         scales = {"sigma": [sigma], "tau": sigma * ratios, "smooth_sd": smooth_sd}
-        return self.conditional(x).deviance / 2 - whitening.scale_log_prior(self.problem.priors, scales)
+        return self.conditional(x).deviance / 2 - scale_log_prior(self.problem.priors, scales)
 
 
 class _Curves:
@@ -91,6 +86,7 @@ class _Curves:
         """The curves at the knots, the mean of gamma, and the log evidence: as `heights_jacobian` in Stan."""
         a, b, rest = np.split(np.exp(x), [self.bands, 2 * self.bands])
         curves, size = linalg.block_diag(*kumaraswamy(self.knots, a, b).T).T, rest[2]
+        # The exponential prior's stand-in is a normal with its mean far below zero, which truncation brings close.
         prior, lean = (0.15 / size**2, -0.7 / size) if self.problem.only_discounts else (size**-2, 0)
         covariance = np.linalg.inv(curves.T @ self.precision @ curves + prior * np.eye(self.bands))
         pull = curves.T @ self.pull + lean
@@ -106,7 +102,7 @@ class _Curves:
         priors, shapes, rest = self.problem.priors, np.exp(x[:-3]).reshape(2, -1), np.exp(x[-3:])
         rates = np.array([as_array(priors[name]) for name in ("rate_a", "rate_b")])
         log_prior = np.sum(7 * np.log(shapes * rest[:2, None]) - shapes * rest[:2, None]) + x[-3:-1].sum()
-        log_prior += whitening.scale_log_prior(priors, {"lambda": rest[2:]})
+        log_prior += scale_log_prior(priors, {"lambda": rest[2:]})
         log_prior -= np.sum(((rest[:2] - rates[:, 0]) / rates[:, 1]) ** 2) / 2
         return float(-log_prior - self.given(x)[2])
 
@@ -132,7 +128,7 @@ def maps(problem: "FloodProblem") -> dict[str, Any]:
         middle = linear.conditional(scales)
         # The fitted values, with each area's mean residual shrunk by the sum of the levels' variances.
         sigma, ratios, smooth_sd = linear.parts(scales)
-        value = np.concatenate([design.X[design.order[b]] @ middle.mean[:K] for b in blocks(len(y), K)])
+        value = (design.X @ middle.mean[:K])[design.order]
         value += middle.mean[K] - problem.moments.x_mean @ middle.mean[:K]
         area = design.area[design.order]
         pooled = np.bincount(area, discount * (y - discount * value), len(design.areas))
@@ -152,7 +148,7 @@ def maps(problem: "FloodProblem") -> dict[str, Any]:
     sd = np.sqrt(np.diag(scale_covariance))
     information = np.diag(linear.reduce(*ratios).gram)[:K] / sigma**2
     weights = problem.tree.reduce(np.zeros((len(design.areas), 0)), linear.weights, ratios)[2]
-    noise = [sigma * np.sqrt(w.sum() / (w @ w)) for w in weights]
+    noise = [sigma * noise_ratio(w) for w in weights]
     knees = np.r_[sigma / 4, noise, whitening.smooth_knees(problem.penalty.to_numpy(), information)]
     scale_map = whitening.scale_map(np.r_[sigma, sigma * ratios, smooth_sd], sd, knees)
 

@@ -1,5 +1,6 @@
 """The pre-fit of an area model: the mode of its variance parameters, and how all else moves with them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
@@ -10,9 +11,10 @@ from scipy import special
 from pyhedonic.algebra import whitening
 from pyhedonic.algebra.collapsed import Collapsed, Conditional
 from pyhedonic.algebra.effect_map import EffectMap, precision_weights
+from pyhedonic.algebra.sums import noise_ratio
 from pyhedonic.algebra.whitening import Probes, Split
 from pyhedonic.arrays import Array
-from pyhedonic.priors import as_array, listed
+from pyhedonic.priors import as_array, listed, scale_log_prior
 
 if TYPE_CHECKING:
     from pyhedonic.problems.area import AreaProblem
@@ -59,7 +61,7 @@ class Mode:
         reach, place = np.r_[20, 14, 12, np.full(len(others), 8)], np.eye(len(unit))[:, self.used]
         x, covariance = whitening.find_mode(lambda x: self.energy(place @ x), *np.array([start, unit, reach]) @ place)
         self.x, self.covariance = place @ x, place @ covariance @ place.T
-        self.best = self.variances(self.x)
+        self.best, self.sd = self.variances(self.x), np.sqrt(np.diag(self.covariance))
 
     def variances(self, x: Array) -> Variances:
         scales, rho = np.exp(x), spatial.rho_at(x[2]) if (spatial := self.effects.spatial) else 0.0
@@ -80,7 +82,7 @@ class Mode:
         at, priors = self.variances(x), self.problem.priors
         scales = {"sigma": [at.sigma], "tau": [at.tau], "smooth_sd": at.smooth_sd}
         scales |= {"omega": at.shrinkage[:1], "kappa": at.shrinkage[1:]}
-        log_prior = whitening.scale_log_prior(priors, scales)
+        log_prior = scale_log_prior(priors, scales)
         if self.effects.spatial:
             share = special.expit(x[2])
             log_prior += listed(priors, "rho")[0].log_density(share) + np.log(share * (1 - share))
@@ -98,7 +100,7 @@ class Prefit:
     def __init__(self, mode: Mode) -> None:
         self.mode, self.best, self.problem, self.effects = mode, mode.best, mode.problem, mode.effects
         self.moments = mode.collapsed.moments
-        self.noise = float(np.sqrt(self.moments.count / (self.moments.n @ self.moments.n)))  # of an area's mean
+        self.noise = noise_ratio(self.moments.n)
         self.knee, self.give = self._pooling() if self.effects.random else (1.0, 0.0)
 
         # Stan's coordinates are these less a multiple of the log pooled ratio, which takes their correlation away.
@@ -158,7 +160,7 @@ class Prefit:
         coef[~self.kept] += split.slope @ (self.middle.mean - split.mean)
         return coef
 
-    def _by_term(self, quantity: Any, slope: Array) -> Array:
+    def _by_term(self, quantity: Callable[[Variances, Array], Array], slope: Array) -> Array:
         """A function of the variances and `_coef`, as linear in the features and, with this slope, the coefficients."""
         centre = quantity(self.best, self._coef(self.joint)) - slope @ self.middle.mean
         ends = [[quantity(at, self._coef(joint)) for at, joint in pair] for pair in self.ends]
@@ -198,19 +200,19 @@ class Prefit:
         best, moments, K = self.best, self.moments, len(self.problem.x_sd)
 
         def precision(at: Variances) -> Array:
-            return at.ratio**2 * moments.n + field.diagonals @ at.rho ** np.arange(3)
+            return at.ratio**2 * moments.n + field.diagonal(at.rho)
 
         def pull(at: Variances, coef: Array) -> Array:
             return precision(at) * (self.mode.alpha(at, coef) - moments.y_mean + moments.X_mean @ coef[:K])
 
         slope = self.mode.collapsed.outside[:, :-1] - self.mode.reduce(best.ratio, best.rho).effects[:, :-1]
         slope = precision(best)[:, None] * (slope[:, self.kept] + slope[:, ~self.kept] @ self.middle.slope)
-        weight, level_sd = precision_weights(best.sigma, best.tau, best.rho), self.problem.priors["intercept"].sd
+        weight, level_sd = precision_weights(best.sigma, best.tau, best.rho), self.mode.prior(best)[1][-1] ** -0.5
         return EffectMap.of(field, moments.n, self._by_term(pull, slope), weight, level_sd)
 
     @property
     def loose(self) -> bool:
-        (ratio, t), share = np.sqrt(np.diag(self.mode.covariance)[1:3]), special.expit(self.mode.x[2])
+        (ratio, t), share = self.mode.sd[1:3], special.expit(self.mode.x[2])
         return bool(np.any(np.array([ratio, t, t * share * (1 - share)]) > _LOOSE))
 
     @property

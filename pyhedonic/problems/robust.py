@@ -8,11 +8,12 @@ import numpy as np
 from scipy import special, stats
 
 from pyhedonic.algebra import whitening
-from pyhedonic.arrays import Array, blocks, in_threads
+from pyhedonic.arrays import Array, blocks
 from pyhedonic.priors import Gamma, as_array, listed
 from pyhedonic.problems.area import AreaProblem
 from pyhedonic.problems.base import Draws, Inputs
 from pyhedonic.problems.prefit import Mode, Prefit
+from pyhedonic.threads import in_threads
 
 _ROUNDS, _NODES = 6, 41
 # This few loosely determined effects get their exact conditional, from dense matrices.
@@ -31,6 +32,7 @@ def _t_log_density(residual: Array, sigma: Array | float, nu: Array | float) -> 
 
 class RobustProblem(AreaProblem):
     normal_errors = False
+    sampler_caches = ("prefit", "_scoring", "_exact_map")
 
     def default_priors(self) -> dict[str, Any]:
         return super().default_priors() | {"nu": Gamma(2, 0.1)}
@@ -61,7 +63,7 @@ class RobustProblem(AreaProblem):
         x = np.log([0.7 * mode.best.sigma, 3])  # sigma, and nu - 1
         for _ in range(_ROUNDS):
             coef = mode.conditional(mode.best).mean
-            fitted = np.concatenate([design.X[rows] @ coef[:K] for rows in blocks(len(design.y), K)])
+            fitted = design.X @ coef[:K]
             fitted += mode.alpha(mode.best, coef)[design.area] - self.moments.x_mean @ coef[:K]
             residual = design.y - fitted
 

@@ -76,7 +76,7 @@ def _read_sheet(
     sheets = pd.read_excel(io.BytesIO(content), None, header=None, dtype=object, na_filter=False, engine="calamine")
     sheet = sheets[_one_of([name for name, found in sheets.items() if not found.empty], layer, likely, "sheet", path)]
     text = sheet.map(_cell_text)
-    at = -1 if names else layout.header_row(text.head(60).to_numpy().tolist(), str(path))
+    at = -1 if names else layout.header_row(text.head(layout.LOOK_AT).to_numpy().tolist(), str(path))
     return layout.under_header(text, at, names or text.iloc[at].tolist(), str(path))
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 from pyhedonic.errors import InputError, some
 from pyhedonic.reading.cells import looks_like_a_value
 
-_LOOK_AT = 60
+LOOK_AT = 60
 
 
 def _filled(row: Sequence[str]) -> int:
@@ -45,7 +45,7 @@ def _separator(text: str) -> str:
     """The one that gives the most rows the same number of cells, and then the most cells."""
 
     def score(separator: str) -> tuple[int, bool, int]:
-        rows = islice(csv.reader(io.StringIO(text, newline=None), delimiter=separator), _LOOK_AT)
+        rows = islice(csv.reader(io.StringIO(text, newline=None), delimiter=separator), LOOK_AT)
         try:
             widths = Counter(len(row) for row in rows if len(row) > 1)
         except csv.Error:  # a quote that this separator leaves open
@@ -67,7 +67,7 @@ def from_text(content: bytes, name: str, encoding: str | None, names: list[str] 
     start = text[: 1 << 21]
     separator = _separator(start)
     reader = csv.reader(io.StringIO(start), delimiter=separator, skipinitialspace=False)
-    rows = list(islice(reader, _LOOK_AT))
+    rows = list(islice(reader, LOOK_AT))
     at = -1 if names else header_row(rows, name)
     header = names or rows[at]
     # One spare column shows a row that is too long; pandas would otherwise cut or shift it in silence.

@@ -1,6 +1,9 @@
 """Whether the draws can be trusted."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,7 +29,7 @@ class Diagnostics:
     e_bfmi: float
 
     @classmethod
-    def of(cls, tree: xr.DataTree, max_depth: int) -> "Diagnostics":
+    def of(cls, tree: xr.DataTree, settings: Mapping[str, Any]) -> "Diagnostics":
         posterior, stats = tree["posterior"].to_dataset(), tree["sample_stats"].to_dataset()
         chains, draws = posterior.sizes["chain"], posterior.sizes["draw"]
         results = [mixing(draws_last(variable).reshape(-1, chains, draws)) for variable in posterior.values()]
@@ -35,7 +38,7 @@ class Diagnostics:
         energy = stats["energy"].to_numpy()
         with np.errstate(divide="ignore", invalid="ignore"):
             e_bfmi = np.sum(np.diff(energy) ** 2, axis=1) / (draws * energy.var(axis=1))
-        deep = int((stats["tree_depth"] >= max_depth).sum())
+        deep = int((stats["tree_depth"] >= (settings.get("max_treedepth") or 10)).sum())
         return cls(table, chains, draws, int(stats["diverging"].sum()), deep, float(e_bfmi.min()))
 
     @property
@@ -77,9 +80,11 @@ class Diagnostics:
         return not self.problems
 
     @property
-    def mixed_poorly(self) -> bool:
-        """Whether a check failed that longer chains would mend."""
-        return not (self.r_hat < R_HAT_LIMIT and self.ess >= ESS_PER_CHAIN * self.chains)
+    def thinning(self) -> int:
+        """How many times longer the chains should be: 1 if they mixed well, and otherwise enough for a wide margin."""
+        if self.r_hat < R_HAT_LIMIT and self.ess >= ESS_PER_CHAIN * self.chains:
+            return 1
+        return max(2, math.ceil(4 * ESS_PER_CHAIN * self.chains / np.nan_to_num(self.ess, nan=1)))
 
     @property
     def figures(self) -> str:

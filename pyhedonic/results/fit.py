@@ -156,9 +156,10 @@ class Fit:
         return area_results.effects(self.problem, self.draws_for("The parts of alpha"), self.posterior)
 
     def area_table(self, prob: float = 0.9) -> pd.DataFrame:
-        """One row an area: its sales, their mean and median price, `alpha` with its interval, and its parts.
+        """One row an area: its sales, their mean and median price, the mean of `alpha` and of its parts, and `level`.
 
-        It is a GeoDataFrame if the areas had a geometry.
+        `level` is alpha at the mean of the sale terms, and comes with an sd and an interval.
+        The table is a GeoDataFrame if the areas had a geometry.
         """
         return area_results.table(self.problem, self._draws, self.has_stock_equations, prob)
 

@@ -41,7 +41,8 @@ def impacts(
     gamma = draws["gamma"][[design.area_terms.names.index(name) for name in names]]
     lagged = effects.lagged or []
     spread = np.array([draws["theta"][lagged.index(n)] if n in lagged else np.zeros(count) for n in names])
-    if effects.filtered and isinstance(effects.spatial, SAR):
+    if effects.filtered:
+        assert isinstance(effects.spatial, SAR), "Only a SAR's multipliers are known."
         spread += draws["rho"] * gamma
         diagonal, sums = multipliers(effects.spatial, draws["rho"], shares)
     else:

@@ -10,12 +10,13 @@ import numpy as np
 import xarray as xr
 from scipy.special import logsumexp
 
-from pyhedonic.algebra.moments import add_by_area
-from pyhedonic.arrays import Array, blocks, in_threads, run_starts
+from pyhedonic.algebra.sums import add_by_area
+from pyhedonic.arrays import Array, blocks, run_starts
 from pyhedonic.errors import DataWarning, InputError
 from pyhedonic.inputs.design import Design
 from pyhedonic.problems.base import Draws, Problem
 from pyhedonic.results import labels, psis
+from pyhedonic.threads import in_threads
 
 Jobs = Iterable[Callable[[], tuple[Any, Array]]]
 
@@ -29,18 +30,6 @@ def _blank_result() -> Any:
     result = loo(xr.DataTree.from_dict({"posterior": noise, "log_likelihood": noise}), pointwise=True)
     arrays = [f.name for f in dataclasses.fields(result) if isinstance(getattr(result, f.name), xr.DataArray)]
     return dataclasses.replace(result, **dict.fromkeys(arrays))
-
-
-def as_elpd(pointwise: xr.DataArray, like: Any, **changes: Any) -> Any:
-    """An ELPD result with these pointwise values."""
-    spread = float(np.sqrt(pointwise.size * pointwise.var(ddof=1)))
-    totals = {
-        "elpd": float(pointwise.sum()),
-        "se": spread,
-        "n_data_points": pointwise.size,
-        "elpd_i": pointwise,
-    }
-    return dataclasses.replace(like, **totals, **changes)
 
 
 def _result(jobs: Jobs, dim: str, names: Array, draws: int, efficiency: float, in_sample: float) -> Any:
@@ -63,8 +52,11 @@ def _result(jobs: Jobs, dim: str, names: Array, draws: int, efficiency: float, i
             DataWarning,
             stacklevel=4,
         )
-    p = in_sample - float(held_out.sum())
-    return as_elpd(held_out, _blank_result(), p=p, n_samples=draws, pareto_k=k, good_k=good_k, warning=poor > 0)
+    elpd = float(held_out.sum())
+    return dataclasses.replace(
+        _blank_result(), elpd=elpd, se=float(np.sqrt(len(names) * held_out.var(ddof=1))), p=in_sample - elpd,
+        n_data_points=len(names), n_samples=draws, elpd_i=held_out, pareto_k=k, good_k=good_k, warning=poor > 0,
+    )  # fmt: skip
 
 
 def _in_blocks(log_lik: Array) -> Jobs:

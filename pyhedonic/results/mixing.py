@@ -7,7 +7,8 @@ than the sampling does.
 import numpy as np
 from scipy import fft, special
 
-from pyhedonic.arrays import Array, blocks, in_threads
+from pyhedonic.arrays import Array, blocks
+from pyhedonic.threads import in_threads
 
 
 def _scores(values: Array, order: Array, table: Array) -> Array:

@@ -38,7 +38,7 @@ def quantiles(targets: Targets, draws: Draws, prob: float) -> pd.DataFrame:
     response = problem.design.formula.response
     response.require_invertible()
     some = np.unique(np.linspace(0, len(draws["sigma"]) - 1, _COMPONENTS).astype(int))
-    noise = problem.error_variances({name: draws[name][some] for name in ("sigma", "nu") if name in draws})
+    noise = problem.error_variances({name: values[some] for name, values in draws.items() if values.ndim == 1})
 
     def work(rows: Array) -> Array:
         value, extra = targets.moments(draws, rows)

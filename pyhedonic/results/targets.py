@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
-from pyhedonic.arrays import Array, blocks, in_threads
+from pyhedonic.arrays import Array, blocks
 from pyhedonic.errors import InputError, some
 from pyhedonic.inputs import areas as area_input
 from pyhedonic.inputs import columns, ids
@@ -16,6 +16,7 @@ from pyhedonic.inputs.geometry import are_polygons
 from pyhedonic.inputs.terms import TermMatrix
 from pyhedonic.limits import require_within
 from pyhedonic.problems.base import Draws, Problem
+from pyhedonic.threads import in_threads
 
 R = TypeVar("R")
 
@@ -48,7 +49,7 @@ def _placed(table: pd.DataFrame, levels: list[str], maps: list[area_input.Areas]
         return placed
     (outside,) = faults.values()
     if len(maps) == 1:
-        raise InputError(f"In the rows to value, {columns.describe(faults, table.index)}. Correct or remove them.")
+        columns.refuse(faults, table.index, "rows to value")
     both = pd.concat([placed[~outside], _placed(table[outside], levels, maps[1:])])
     return both.iloc[np.argsort(np.argsort(outside, kind="stable"))]
 

@@ -12,10 +12,10 @@ import shapely
 from scipy import ndimage
 
 from pyhedonic import flood
+from pyhedonic.algebra.curves import kumaraswamy
 from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, require_choice
 from pyhedonic.limits import require_within
-from pyhedonic.problems.flood_prefit import kumaraswamy
 
 LEVELS = ("county", "tract", "block_group", "block")
 # band: (gamma, a, b)

@@ -1,1 +1,1 @@
-"""Finding CmdStan, building programs and running them. Nothing outside this package knows CmdStan."""
+"""Finding CmdStan, building programs, and running them with the right options."""

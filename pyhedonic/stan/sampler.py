@@ -3,7 +3,7 @@
 import inspect
 import math
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,9 +19,10 @@ import pyarrow as pa
 import stanio
 from pyarrow import compute
 
-from pyhedonic.arrays import Array, blocks, cores, in_threads, shared_by_threads
+from pyhedonic.arrays import Array, blocks
 from pyhedonic.errors import InputError, StanError, suggest
 from pyhedonic.stan.program import Program, kill
+from pyhedonic.threads import cores, in_threads, shared_by_threads
 
 # CmdStan's names for what it records of each draw, and ArviZ's.
 _STATS = {
@@ -108,12 +109,13 @@ def _numbers(rows: list[bytes]) -> Array:
     return cells.flatten().cast(pa.float64()).to_numpy().reshape(len(rows), -1)
 
 
-def _read(files: list[str], kept: int) -> Run:
+def _read(files: list[str], kept: int, skip: Collection[str]) -> Run:
     with Path(files[0]).open(encoding="utf-8", errors="replace") as lines:
         header = next(line for line in lines if not line.startswith("#"))
-    variables = stanio.parse_header(header.strip())
+    variables = {name: v for name, v in stanio.parse_header(header.strip()).items() if name not in skip}
+    wanted = np.concatenate([np.arange(v.start_idx, v.end_idx) for v in variables.values()])
     # Column by chain by draw: each variable is then a view, and each parameter's draws are adjacent.
-    table = np.empty((header.count(",") + 1, len(files), kept))
+    table = np.empty((len(wanted), len(files), kept))
 
     def read(chain: int) -> None:
         with Path(files[chain]).open("rb", buffering=1 << 18) as stream:
@@ -121,26 +123,32 @@ def _read(files: list[str], kept: int) -> Run:
         if not any(b"seconds (Total)" in line for line in output[-5:]):
             raise ValueError(f"the output of chain {chain + 1} is cut short")
         rows = [line for line in output if not line.startswith(b"#")][1:][-kept:]
-        for some in blocks(kept, len(table), 1 << 17):
-            table[:, chain, some] = _numbers(rows[some]).T
+        for some in blocks(kept, header.count(","), 1 << 17):
+            table[:, chain, some] = _numbers(rows[some]).T[wanted]
 
     list(in_threads(read, range(len(files))))
-    arrays = {}
+    arrays, start = {}, 0
     for name, variable in variables.items():
         if variable.type != stanio.reshape.VariableType.SCALAR:
             raise InputError(f"{name!r} is a tuple or complex. Declare outputs as real numbers or arrays of them.")
-        shaped = table[variable.start_idx : variable.end_idx].reshape(*variable.dimensions[::-1], len(files), kept)
+        stop = start + variable.end_idx - variable.start_idx
+        shaped = table[start:stop].reshape(*variable.dimensions[::-1], len(files), kept)
         arrays[name] = shaped.transpose(-2, -1, *range(shaped.ndim - 3, -1, -1))
+        start = stop
     stats: dict[str, Array] = {
         new: arrays.pop(old).astype(kind) for old, (new, kind) in _STATS.items() if old in arrays
     }
     return Run(arrays, stats)
 
 
-def sample(program: Program, data: Mapping[str, Any], *, draws: int, progress: bool, **options: Any) -> Run:
-    """Keep `draws` draws a chain, after any thinning."""
+def sample(
+    program: Program, data: Mapping[str, Any], *, draws: int, progress: bool, skip: Collection[str] = (), **options: Any
+) -> Run:
+    """Keep `draws` draws a chain, after any thinning, of every variable that is not in `skip`."""
     executable = program.executable()
     thin = options.get("thin") or 1
+    if not options.get("adapt_engaged", True):
+        options.pop("adapt_delta", None)
     with tempfile.TemporaryDirectory(prefix="pyhedonic-") as folder:
         data_file = Path(folder, "data.json")
         settings = {"output_dir": folder, "parallel_chains": min(cores(), options["chains"])} | options
@@ -148,7 +156,7 @@ def sample(program: Program, data: Mapping[str, Any], *, draws: int, progress: b
         settings.setdefault("refresh", math.ceil(draws * thin / 20) if progress else None)
         try:
             write_data(data, data_file)
-            return _read(_run_chains(executable, folder, settings), draws)
+            return _read(_run_chains(executable, folder, settings), draws, skip)
         except InputError:
             raise
         except (RuntimeError, OSError, ValueError, StopIteration) as error:

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from pyhedonic import priors, zoo
-from pyhedonic.arrays import Array, serial_blas
+from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError
 from pyhedonic.files import FilePath, atomic
 from pyhedonic.inputs import terms
@@ -21,10 +21,10 @@ from pyhedonic.inputs.formula import Formula
 from pyhedonic.results.diagnostics import Diagnostics
 from pyhedonic.results.fit import Fit, Record
 from pyhedonic.storage.packing import pack, unpack
+from pyhedonic.threads import serial_blas
 
 FORMAT = 1
 _GROUP = "pyhedonic"
-_FAMILIES = {name: getattr(priors, name) for name in priors.__all__}
 
 
 def _described(fit: Fit) -> dict[str, Any]:
@@ -53,7 +53,11 @@ def _described(fit: Fit) -> dict[str, Any]:
 
 def _rebuilt(saved: dict[str, Any], tree: xr.DataTree) -> Fit:
     def prior(plain: Any) -> Any:
-        return _FAMILIES[plain[0]](*plain[1:]) if isinstance(plain, tuple) else {k: prior(v) for k, v in plain.items()}
+        return (
+            priors.FAMILIES[plain[0]](*plain[1:])
+            if isinstance(plain, tuple)
+            else {k: prior(v) for k, v in plain.items()}
+        )
 
     formula = Formula.parse(saved["formula"])
     formula.require_harmless("pyhedonic did not write this file as it is, and has run none of it.")
@@ -71,7 +75,7 @@ def _rebuilt(saved: dict[str, Any], tree: xr.DataTree) -> Fit:
     for name, (dim, labels) in problem.axes().items():
         if name in posterior and dim in posterior[name].dims and posterior[dim].to_numpy().tolist() != list(labels):
             raise ValueError(f"the draws of {name} do not match the stored design")
-    return Fit(model, problem, tree, Diagnostics.of(tree, record.sampler.get("max_treedepth", 10)), record)
+    return Fit(model, problem, tree, Diagnostics.of(tree, record.sampler), record)
 
 
 def save(fit: Fit, path: FilePath) -> None:

@@ -8,7 +8,6 @@ import pandas as pd
 from scipy import stats
 
 from pyhedonic.algebra import likelihood
-from pyhedonic.arrays import blocks
 from pyhedonic.errors import InputError
 from pyhedonic.problems.area import AreaProblem
 from pyhedonic.problems.base import require_independent
@@ -37,7 +36,7 @@ class Reml:
 def has_reml(fit: Fit) -> bool:
     problem = fit.problem
     plain = isinstance(problem, AreaProblem) and not (problem.effects.spatial or problem.effects.shrunk)
-    return plain and not problem.design.X.smooths and fit.has_stock_equations
+    return plain and problem.normal_errors and not problem.design.X.smooths and fit.has_stock_equations
 
 
 def reml(fit: Fit) -> Reml:
@@ -85,7 +84,7 @@ def reml(fit: Fit) -> Reml:
         "r2_conditional": (explained + restricted.tau**2) / total,
     }
     level = restricted.coef[-1] - moments.x_mean @ slopes[:K] + problem.area_columns @ slopes[K:] + restricted.effects
-    fitted = np.concatenate([design.X[rows] @ slopes[:K] for rows in blocks(moments.count, K)]) + level[design.area]
+    fitted = design.X @ slopes[:K] + level[design.area]
     return Reml(
         pd.DataFrame(table, index=pd.Index(["Intercept", *names], name="term")),
         pd.Series(statistics),

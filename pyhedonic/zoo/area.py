@@ -48,7 +48,7 @@ class HSAR(AreaModel):
     needs_graph = True
 
     def effects(self, design: Design, state: State) -> Effects:
-        return Effects(spatial=SAR(design.graph), filtered=True)
+        return Effects(spatial=SAR(design.graph), filtered=True, shortcuts=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +57,9 @@ class HSARRobust(HSAR):
 
     name = "hsar_robust"
     problem = RobustProblem
+
+    def effects(self, design: Design, state: State) -> Effects:
+        return replace(super().effects(design, state), shortcuts=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +108,7 @@ class HSDM(_Lagged):
     name = "hsdm"
 
     def effects(self, design: Design, state: State) -> Effects:
-        return Effects(spatial=SAR(design.graph), filtered=True, lagged=self.lagged(design))
+        return Effects(spatial=SAR(design.graph), filtered=True, lagged=self.lagged(design), shortcuts=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +119,7 @@ class HSEM(AreaModel):
     needs_graph = True
 
     def effects(self, design: Design, state: State) -> Effects:
-        return Effects(spatial=SAR(design.graph))
+        return Effects(spatial=SAR(design.graph), shortcuts=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,7 +130,7 @@ class HCAR(AreaModel):
     needs_graph = True
 
     def effects(self, design: Design, state: State) -> Effects:
-        return Effects(spatial=Leroux(binary(design.graph)))
+        return Effects(spatial=Leroux(binary(design.graph)), shortcuts=True)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,8 +12,10 @@ from typing import Any
 import pandas as pd
 
 import pyhedonic as ph
+from pyhedonic.fitting import as_model
 from pyhedonic.stan.program import Program
 
+LEVELS = ["county", "tract", "block_group", "block"]
 AREA_TERMS = "median_age + household_size + log1p(pop_density)"
 
 
@@ -26,12 +28,11 @@ class Case:
 
     def fit(self, model: Any, **options: Any) -> tuple[ph.Fit, float]:
         """A fit, and the wall time of the whole call with the program already built."""
-        model = ph.zoo.named(model)() if isinstance(model, str) else model
+        model = as_model(model)
         for program in (model.program, ph.zoo.HSAR().program.with_stem("spatial_marginal")):
             Program.read(program, optimise=program != model.program or model.stan_file is None).executable()
         options = {"area": self.area, "seed": 1, "progress": False} | options
-        call = ph.fit  # loads the package before the clock starts
-        return timed(lambda: call(model, self.formula, self.sales, self.areas, **options))
+        return timed(lambda: ph.fit(model, self.formula, self.sales, self.areas, **options))
 
 
 def timed(action: Callable[[], Any]) -> tuple[Any, float]:

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from common import Case, checks, parser, peak_gb, show, timed
+from common import LEVELS, Case, checks, parser, peak_gb, show, timed
 
 import pyhedonic as ph
 
-LEVELS = ["county", "tract", "block_group", "block"]
 FORMULA = (
     "price_per_sqft ~ te(lon, lat, year) + s(coast_km) + s(log(floor_area)) + s(log(lot_m2)) + s(year_built) + re(year)"
 )

@@ -30,14 +30,14 @@ def race(case: Case, seed: int) -> dict[str, float]:
     )
     row = {
         "seconds": seconds,
+        "reruns": len(ours.record.notes),
         "ess/s": rate,
         "textbook seconds": theirs.record.seconds["sample"],
         "textbook ess/s": their_rate,
     }
     # The same iterations with next to no output: what is left of the sampling time is input and output.
-    stages = dict(
-        ours.record.seconds, gradients=case.fit("hsar", seed=seed, draws=2, thin=500)[0].record.seconds["sample"]
-    )
+    quiet = ours.record.sampler | {"draws": 2, "thin": 500 * ours.record.sampler.get("thin", 1)}
+    stages = dict(ours.record.seconds, gradients=case.fit("hsar", seed=seed, **quiet)[0].record.seconds["sample"])
     stages["input and output"] = stages.pop("sample") - stages["gradients"]
     after = {"dic": ours.dic, "loo": ours.loo, "impacts": ours.impacts}
     return row | {"ratio": rate / their_rate} | stages | {name: timed(ask)[1] for name, ask in after.items()}
@@ -45,7 +45,7 @@ def race(case: Case, seed: int) -> dict[str, float]:
 
 if __name__ == "__main__":
     options = parser(__doc__, real_data=True)
-    options.add_argument("--seeds", type=int, default=3, help="for the simulated problems; real ones get one")
+    options.add_argument("--seeds", type=int, default=5, help="for the simulated problems; real ones get one")
     args = options.parse_args()
     simulated().fit("hsar")[0].loo()  # imports
     for name, size in PROBLEMS.items():

@@ -1,78 +1,122 @@
-"""Seconds for each public operation, through Python and the command line, on one simulated market."""
+"""Seconds for each public operation on each model, through Python and the command line, on simulated sales."""
 
+import os
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import numpy as np
-from common import Case, checks, parser, peak_gb, show, simulated, timed
+import pandas as pd
+from common import LEVELS, Case, checks, parser, peak_gb, show, simulated, timed
 
 import pyhedonic as ph
+from pyhedonic.fitting import checked_design
+from pyhedonic.inputs import weights
+from pyhedonic.stan import toolchain
+from pyhedonic.stan.program import Program
+
+BANDS = ["lot_wet", "road_wet", "block_wet"]
 
 
-def python(case: Case, fit: ph.Fit, folder: Path) -> None:
+def seconds_of(asks: dict[str, Any]) -> dict[str, float]:
+    return {name: round(timed(ask)[1], 2) for name, ask in asks.items()}
+
+
+def shell(*words: str, folder: Path | None = None) -> Any:
+    return lambda: subprocess.run([sys.executable, *words], cwd=folder, check=True, capture_output=True)
+
+
+def first_builds() -> None:
+    """The first also compiles CmdStan's main, which the others share."""
+    home = str(toolchain.find().home)
+    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, PYHEDONIC_CACHE=cache, CMDSTAN=home):
+        programs = {name: Program.read(ph.zoo.named(name)().program, optimise=True) for name in ("hsar", "hslx")}
+        show("first build", seconds_of({name: program.executable for name, program in programs.items()}))
+
+
+def before_a_fit(market: Case, coast: ph.simulate.Coast | None) -> None:
+    places = market.areas.set_index("area")
     asks = {
-        "design and weights": lambda: ph.stan_data("hslx", case.formula, case.sales, case.areas, area="area"),
+        "import": shell("-c", "import pyhedonic"),
+        "first use": shell("-c", "import pyhedonic; pyhedonic.fit"),
+        "--help": shell("-m", "pyhedonic", "--help"),
+        "weights": lambda: weights.matrix("queen", places.index, places.geometry, True),
+        "design": lambda: checked_design(ph.zoo.Hedonic(), market.formula, market.sales, market.areas, area="area"),
+    }
+    if coast:
+        asks |= {
+            "exposure": lambda: ph.flood.exposure(coast.parcels, coast.zones, by="year", roads=coast.roads),
+            "rings": lambda: ph.flood.rings(coast.properties, share="lot_wet", area="lot_m2", levels=LEVELS, by="year"),
+            "matching": lambda: ph.flood.match(coast.sales, flooded="lot_wet", exact="tract", nearest=["coast_km"]),
+        }
+    show("before a fit", seconds_of(asks))
+
+
+def python(model: Any, case: Case, folder: Path) -> None:
+    fit, seconds = case.fit(model)
+    show(model.name, {"fit": round(seconds, 2), "peak GB": round(peak_gb(), 2)} | checks(fit))
+    asks = {
         "dic": fit.dic,
-        "loo by sale": fit.loo,
+        "loo": fit.loo,
         "loo by area": lambda: fit.loo("area"),
-        "impacts": fit.impacts,
+        **({"losses": lambda: ph.flood.losses(fit)} if case.areas is None else {"impacts": fit.impacts}),
         "predict": lambda: fit.predict(case.sales),
         "save": lambda: fit.save(folder / "fit.nc"),
         "load": lambda: ph.load(folder / "fit.nc"),
         "report": lambda: ph.report(fit, folder / "report.html"),
     }
-    for name, ask in asks.items():
-        show(name, {"seconds": timed(ask)[1], "peak GB": peak_gb()})
+    show("  then", seconds_of(asks) | {"peak GB": round(peak_gb(), 2)})
 
 
-def command_line(case: Case, folder: Path) -> None:
-    ph.write(case.sales, folder / "sales.csv")
-    ph.write(case.areas, folder / "areas.gpkg")
-    fit = [
-        "fit",
-        "sales.csv",
-        "--areas",
-        "areas.gpkg",
-        "--area",
-        "area",
-        "--formula",
-        case.formula,
-        "--seed",
-        "1",
-    ]
+def command_line(model: Any, case: Case, folder: Path) -> None:
+    ph.write(pd.DataFrame(case.sales).drop(columns="geometry", errors="ignore"), folder / "sales.csv")
+    fit = ["fit", "sales.csv", "--model", model.name, "--formula", case.formula, "--seed", "1", "--out", "a.nc"]
+    if case.areas is None:
+        fit += ["--area", ",".join(LEVELS), "--exposure", ",".join(BANDS), "--floor-area", "floor_area"]
+    else:
+        ph.write(case.areas, folder / "areas.gpkg")
+        fit += ["--area", "area", "--areas", "areas.gpkg"]
     commands = [
-        ["--help"],
-        ["models"],
-        [*fit, "--out", "a.nc"],
+        fit,
         ["predict", "a.nc", "sales.csv", "--out", "predicted.csv"],
-        ["compare", "a.nc", "fit.nc"],
+        ["compare", "a.nc"],
         ["report", "a.nc", "--out", "report.html"],
     ]
-    for words in commands:
-        command = [sys.executable, "-m", "pyhedonic", *words]
-        seconds = timed(lambda command=command: subprocess.run(command, cwd=folder, check=True, capture_output=True))[1]
-        show(f"pyhedonic {words[0]}", {"seconds": seconds})
+    asks = {words[0]: shell("-m", "pyhedonic", *words, folder=folder) for words in commands}
+    show(f"{model.name}, command line", seconds_of(asks))
 
 
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.add_argument("--sales", type=int, default=20_000)
-    options.add_argument("--areas", type=int, default=400)
+    options.add_argument("--models", nargs="+", default=list(ph.zoo.MODELS))
+    options.add_argument("--sales", type=int, default=5000)
+    options.add_argument("--areas", type=int, default=200)
     options.add_argument("--levels", type=int, default=0, help="add a fixed effect with this many")
-    options.add_argument("--skip", nargs="+", default=[], choices=["python", "command-line"])
+    options.add_argument("--skip", nargs="+", default=[], choices=["builds", "python", "command-line"])
     args = options.parse_args()
-    show("import", {"seconds": timed(lambda: ph.fit)[1]})
-    case = simulated(sales=args.sales, areas=args.areas, sale_terms=8, area_terms=3, seed=7)
+
+    market = simulated(sales=args.sales, areas=args.areas, sale_terms=8, area_terms=3, seed=7)
     if args.levels:
-        sales = case.sales.assign(month=np.arange(args.sales) % args.levels)
-        case = Case(case.formula.replace("~", "~ C(month) +"), sales, case.areas, case.area)
-    fit, seconds = case.fit("hsar")
-    show("fit", {"seconds": seconds, "peak GB": peak_gb()} | checks(fit) | fit.record.seconds)
-    with tempfile.TemporaryDirectory() as scratch:
-        if "python" not in args.skip:
-            python(case, fit, Path(scratch))
-        if "command-line" not in args.skip:
-            fit.save(Path(scratch, "fit.nc"))
-            command_line(case, Path(scratch))
+        sales = market.sales.assign(month=np.arange(args.sales) % args.levels)
+        market = replace(market, formula=market.formula.replace("~", "~ C(month) +"), sales=sales)
+    kinds = [ph.zoo.named(name) for name in args.models]
+    counts = [max(2, args.areas // share) for share in (100, 20, 5, 1)]
+    flooded = any(issubclass(kind, ph.zoo.Flood) for kind in kinds)
+    coast = ph.simulate.coast(sales=args.sales, counts=counts, seed=7) if flooded else None
+    if "builds" not in args.skip:
+        first_builds()
+    before_a_fit(market, coast)
+    for kind in kinds:
+        if coast and issubclass(kind, ph.zoo.Flood):
+            model = kind(exposure=BANDS, floor_area="floor_area")
+            case = Case("price_per_sqft ~ s(coast_km) + log(floor_area) + re(year)", coast.sales, None, LEVELS)
+        else:
+            model, case = kind(), market
+        with tempfile.TemporaryDirectory() as scratch:
+            for name, interface in {"python": python, "command-line": command_line}.items():
+                if name not in args.skip:
+                    interface(model, case, Path(scratch))

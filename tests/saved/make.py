@@ -1,7 +1,7 @@
 """Write a small saved fit of each kind, and what it predicts, for the current file format.
 
-Run this once for each new format, from the repository: PYTHONPATH=tests python tests/saved/make.py
-Files of earlier formats stay as they are, to prove that they still open.
+Run this for each new format or model, from the repository: PYTHONPATH=tests python tests/saved/make.py
+Files that exist stay as they are, to prove that they still open.
 """
 
 import json
@@ -34,10 +34,10 @@ def small(name):
 
 if __name__ == "__main__":
     folder = Path(__file__).parent / f"format-{storage.FORMAT}"
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     warnings.simplefilter("ignore")
-    answers = {}
-    for name in cases.MODELS:
+    answers = json.loads(file.read_text()) if (file := folder / "answers.json").exists() else {}
+    for name in [name for name in cases.MODELS if name not in answers]:
         fit = small(name).fit(chains=2, draws=50)
         fit.save(folder / f"{name}.nc")
         answers[name] = {
@@ -45,4 +45,4 @@ if __name__ == "__main__":
             "dic": fit.dic()["dic"].values[:2].tolist(),
             "elpd": fit.loo().elpd,
         }
-    (folder / "answers.json").write_text(json.dumps(answers, indent=1) + "\n")
+    file.write_text(json.dumps(answers, indent=1) + "\n")
