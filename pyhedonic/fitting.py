@@ -221,4 +221,5 @@ def fit(
     versions = _versions() | {"cmdstan": ".".join(map(str, program.cmdstan.version))}
     plain = {name: value for name, value in settings.items() if isinstance(value, bool | int | float | str)}
     plain = {name: value for name, value in plain.items() if name not in tuning.HOUSEKEEPING}
-    return Fit(model, problem, tree, checks, Record(seed, plain, program.source, versions, seconds, tuple(notes)))
+    source = program.source | (_read_program(model).source if route.program else {})
+    return Fit(model, problem, tree, checks, Record(seed, plain, source, versions, seconds, tuple(notes)))

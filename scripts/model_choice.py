@@ -7,7 +7,9 @@ The scales are that study's. Its lagged terms were weak, so stronger ones are tr
 
 import argparse
 import warnings
+from functools import partial
 
+import loky
 import pandas as pd
 
 import pyhedonic as ph
@@ -31,8 +33,10 @@ def picks(true_model: str, lags: str, seed: int) -> dict[str, str]:
 def shares(replicates: int) -> pd.DataFrame:
     """The percent of replicates in which each criterion picked the truth."""
     cases = [("hsar", "no lags"), *((model, lags) for model in MODELS[1:] for lags in THETA)]
-    with warnings.catch_warnings(action="ignore"):
-        found = {case: pd.DataFrame([picks(*case, seed) for seed in range(replicates)]) for case in cases}
+    # The comparisons cost as much as the fits, so whole replicates are shared out.
+    one_core = {"PYHEDONIC_CORES": "1", "OMP_NUM_THREADS": "1"}
+    with loky.ProcessPoolExecutor(initializer=warnings.simplefilter, initargs=["ignore"], env=one_core) as pool:
+        found = {case: pd.DataFrame(pool.map(partial(picks, *case), range(replicates))) for case in cases}
     return pd.DataFrame({case: 100 * (table == case[0]).mean() for case, table in found.items()}).T
 
 

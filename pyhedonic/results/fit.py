@@ -25,7 +25,7 @@ from pyhedonic.zoo import Model
 
 @dataclass(frozen=True)
 class Record:
-    """How the draws were made. `seconds` splits the wall time of the call."""
+    """How the draws were made. `stan_source` begins with the program that ran, and `seconds` splits the wall time."""
 
     seed: int
     sampler: dict[str, Any]

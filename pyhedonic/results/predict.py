@@ -37,7 +37,9 @@ def quantiles(targets: Targets, draws: Draws, prob: float) -> pd.DataFrame:
     problem, shares = targets.problem, [0.5, *tails(prob)]
     response = problem.design.formula.response
     response.require_invertible()
-    some = np.unique(np.linspace(0, len(draws["sigma"]) - 1, _COMPONENTS).astype(int))
+    # Spread evenly over the ranks of sigma, on which the quantiles depend most.
+    ranks = ((np.arange(_COMPONENTS) + 0.5) * len(draws["sigma"]) / _COMPONENTS).astype(int)
+    some = np.unique(np.argsort(draws["sigma"], kind="stable")[ranks])
     noise = problem.error_variances({name: values[some] for name, values in draws.items() if values.ndim == 1})
 
     def work(rows: Array) -> Array:

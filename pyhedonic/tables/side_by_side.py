@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from pyhedonic import zoo
@@ -11,6 +12,7 @@ from pyhedonic.errors import require_choice
 from pyhedonic.fitting import as_model
 from pyhedonic.inputs.weights import Weights
 from pyhedonic.results.compare import Fits, by_name
+from pyhedonic.results.dic import KINDS
 from pyhedonic.results.fit import Fit
 from pyhedonic.tables.classical import reml
 
@@ -61,7 +63,7 @@ def dic_by_weights(
     batch = fit_many(jobs, formula=formula, sales=sales, areas=areas, area=area, **options)
     rows: dict[tuple[str, str], dict[str, Any]] = {}
     for key, (name, model) in keys.items():
-        row = rows[name, model.name] = {}
+        row = rows[name, model.name] = {f"dic_{kind}{part}": np.nan for kind in KINDS for part in ("", "_mcse")}
         if fit := batch.get(key):
             for kind, found in fit.dic().to_dataframe().iterrows():
                 row |= {f"dic_{kind}": found["dic"], f"dic_{kind}_mcse": found["mcse"]}
