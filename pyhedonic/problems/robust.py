@@ -5,13 +5,13 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from pyhedonic.algebra import whitening
 from pyhedonic.arrays import Array, blocks
 from pyhedonic.priors import Gamma, as_array, listed
 from pyhedonic.problems.area import AreaProblem
-from pyhedonic.problems.base import Draws, Inputs
+from pyhedonic.problems.base import Draws, Inputs, normal_log_density
 from pyhedonic.problems.prefit import Mode, Prefit
 from pyhedonic.threads import in_threads
 
@@ -89,7 +89,7 @@ class RobustProblem(AreaProblem):
         """A t is a normal whose precision is chi-squared; each draw gets its own slice of that."""
         count = len(draws["nu"])
         share = (np.argsort(np.arange(count) * 0.6180339887 % 1) + 0.5) / count
-        return draws["sigma"] ** 2 * draws["nu"] / stats.chi2.ppf(share, draws["nu"])
+        return draws["sigma"] ** 2 * draws["nu"] / special.chdtri(draws["nu"], 1 - share)
 
     def conditional_deviance(self, draws: Draws) -> Array:
         def total(rows: Array) -> Array:
@@ -119,7 +119,7 @@ class RobustProblem(AreaProblem):
             reach = np.arcsinh((prior_reach / spread if count < 12 else 8) / 2)
             x = np.linspace(-reach, reach, _NODES if count < 12 else _NODES // 2)[:, None]
             shifts = centre + 2 * spread * np.sinh(x) - effect
-            weights = stats.norm.logpdf(shifts, mean[area], np.sqrt(variance[area]))
+            weights = normal_log_density(shifts - mean[area], variance[area])
             weights += np.log(2 * spread * np.cosh(x) * (x[1] - x[0]))
             log_lik = np.zeros_like(shifts)
             for rows in parts:
