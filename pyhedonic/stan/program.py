@@ -138,7 +138,7 @@ class Program:
         return program.path
 
     def _build(self, program: _Cached, main: _Cached, flags: tuple[str, ...]) -> None:
-        toolchain.announce(f"building {self.path.name} (once; up to a minute)")
+        toolchain.announce(f"building {self.path.name} (once; a minute or two)")
         with tempfile.TemporaryDirectory(dir=toolchain.make_safe_dir(), prefix="build-") as scratch:
             built, main_object = Path(scratch, program.path.name), Path(scratch, "main.o")
             _stanc(
