@@ -38,10 +38,7 @@ def _split(values: list[str] | None) -> list[str]:
 
 
 def _read(source: str | None, ids: list[str], columns: list[str], **options: Any) -> Any:
-    if source is None:
-        return None
-    file, _, layer = source.partition("::")
-    return ph.read(file, ids=ids, columns=columns, layer=layer or None, only=True, **options)
+    return None if source is None else ph.read(source, ids=ids, columns=columns, only=True, **options)
 
 
 def _require_output(out: Path, *inputs: str | Path | None) -> None:
@@ -111,6 +108,8 @@ def demo(
         print(f"{fits[name]!r}\n\nImpacts of one more km from downtown, in percent of price:")
         _show(ph.summarize(fits[name].impacts(percent=True)))
         print()
+    print("Distance changes little from one area to the next, so hslx and hsdm can hardly tell it from its lag.")
+    print("Their direct and indirect impacts are large and opposite, and only the total is well determined.\n")
     print("Comparison:")
     _show(ph.compare(fits).T)
     _say(f"Wrote {ph.report(fits, out, title='Lucas County house prices, 1993 to 1998')}")
@@ -207,6 +206,8 @@ def predict(
     if out:
         _require_output(out, saved, sales, areas)
         writing.require_format(out)
+    if saved.suffix != ".nc" and sales.endswith(".nc"):
+        raise InputError(f"The saved fit comes first: pyhedonic predict {sales} {saved}")
     fitted, reading = ph.load(saved), {"decimal": decimal, "day_first": day_first, "encoding": encoding}
     rows = _rows_for(fitted, sales, **reading)
     predicted = fitted.predict(rows, _rows_for(fitted, areas, **reading), prob)
@@ -274,6 +275,7 @@ def _in_shell_words(message: object) -> str:
         "drop_invalid=True": "--drop-invalid", "fill_areas=True": "--fill-areas", "ph.prepare.hexagons": "--hexagons",
         "`areas`": "--areas", "`area`": "--area", "adapt_delta=": "--adapt-delta ", "weights=": "--weights ",
         "ph.zoo.Flood(exposure=[...])": "--exposure", "ph.zoo.FloodFree(exposure=[...])": "--exposure",
+        "Pass a GeoDataFrame or your own graph": "Give --areas a map file, or --weights a GAL or GWT file",
         ", or give them with names=[...]": "",
     }.items():  # fmt: skip
         text = text.replace(python, shell)

@@ -82,6 +82,8 @@ def area_replicate(model: Any, size: tuple[int, int], seed: int) -> Replicate:
     rng, sizes = np.random.default_rng([seed, 1]), parameter_sizes(model, size)
     # Shrunk coefficients have no prior of their own: the simulator draws them from omega and kappa.
     priors = {name: AREA_PRIORS[name] for name in sizes if not (name == "delta" and "omega" in sizes)}
+    if model.name == "hcar" and size == MANY:  # its data say so little of rho that only a prior can keep it tight
+        priors["rho"] = Beta(20, 6)
     truth = {name: drawn(prior, rng, sizes[name]) for name, prior in priors.items()}
     if "rho" in truth:
         low, high = rho_bounds(model, size)

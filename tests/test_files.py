@@ -97,6 +97,9 @@ def test_layers_and_shapes_in_cells(tmp_path):
     assert "block" in ph.read(tmp_path / "a.gpkg", ids="block") and "tract" in ph.read(
         tmp_path / "a.gpkg", layer="Tract"
     )
+    assert ph.read(f"{tmp_path}/a.gpkg::tract").equals(ph.read(tmp_path / "a.gpkg", layer="tract"))
+    with pytest.raises(ph.InputError, match="none is named like 'blok'"):
+        ph.read(tmp_path / "a.gpkg", ids="blok")
     with pytest.raises(ph.InputError, match="layers 'tract', 'block'"):
         ph.read(tmp_path / "a.gpkg")
     (tmp_path / "a.csv").write_text('id;Geometry\n1;"{""coordinates"": [2.3, 48.8], ""type"": ""Point""}"\n')

@@ -14,6 +14,7 @@ from pyhedonic.inputs import columns
 from pyhedonic.limits import require_within
 from pyhedonic.problems.base import Draws
 from pyhedonic.problems.flood import FloodProblem
+from pyhedonic.results.arguments import of_one_fit
 from pyhedonic.results.fit import Fit
 from pyhedonic.results.labels import coordinate, with_chains
 from pyhedonic.results.summary import interval
@@ -31,6 +32,7 @@ def _problem(fit: Fit) -> FloodProblem:
     return fit.problem
 
 
+@of_one_fit
 def curves(fit: Fit, exposure: Sequence[float] | None = None) -> xr.Dataset:
     """Draws of each band's curve `F`, and of the `discount` 1 - exp(-gamma F) that it alone would give.
 
@@ -129,6 +131,7 @@ class _Valuation:
         )
 
 
+@of_one_fit
 def losses(
     fit: Fit,
     properties: pd.DataFrame | None = None,
@@ -152,6 +155,7 @@ def losses(
     return valuation.totals(valuation.exposures(scenario), valuation.exposures(baseline), by)
 
 
+@of_one_fit
 def property_losses(
     fit: Fit,
     properties: pd.DataFrame | None = None,
@@ -176,6 +180,7 @@ def property_losses(
     return pd.DataFrame(values, index=valuation.table.index, columns=names)
 
 
+@of_one_fit
 def lot_and_surroundings(
     fit: Fit,
     properties: pd.DataFrame | None = None,
@@ -197,6 +202,7 @@ def lot_and_surroundings(
     return xr.concat(results, "flooding").assign_coords(flooding=coordinate(list(dry))).transpose("chain", "draw", ...)
 
 
+@of_one_fit
 def yearly_losses(
     fit: Fit,
     properties: pd.DataFrame,

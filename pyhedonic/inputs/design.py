@@ -113,6 +113,16 @@ def _usable_areas(areas: Areas, part: Part, W: sparse.csr_array | None, notes: l
     return areas
 
 
+def _require_sides(formula: Formula, sales: pd.DataFrame, areas: pd.DataFrame, levels: list[str]) -> None:
+    """Name a term that stands on the wrong side of the bar."""
+    for name in formula.sale.columns:
+        if name not in sales and name in areas and name not in levels:
+            raise InputError(f"The sales have no column {name!r}, but the areas do. Put it after the '|'.")
+    for name in formula.area.columns:
+        if name not in areas and name in sales and name not in [*levels, *areas.index.names]:
+            raise InputError(f"The areas have no column {name!r}, but the sales do. Put it before the '|'.")
+
+
 def build(
     formula: str,
     sales: pd.DataFrame,
@@ -132,6 +142,8 @@ def build(
         raise InputError(f"There are {len(sales)} sales, and a fit needs at least 3.")
     if areas is None and needs_graph and not isinstance(graph, str) and not parsed.area.columns:
         areas = pd.DataFrame({levels[-1]: graph.ids})
+    if areas is not None:
+        _require_sides(parsed, sales, columns.require_table(areas, "areas"), levels)
     known = None if areas is None else area_input.from_table(areas, levels, parsed.area.columns)
 
     notes: list[str] = []

@@ -13,6 +13,7 @@ from pyhedonic.arrays import Array
 from pyhedonic.inputs import columns
 from pyhedonic.plots import style
 from pyhedonic.plots.style import text
+from pyhedonic.results.arguments import of_one_fit
 from pyhedonic.results.fit import Fit
 
 
@@ -46,6 +47,7 @@ def distribution(table: pd.DataFrame, names: str | list[str], *, log: bool = Fal
     return figure
 
 
+@of_one_fit
 def observed_against_predicted(fit: Fit, sales: pd.DataFrame | None = None, ax: Axes | None = None) -> Axes:
     """For the fitted sales or, as a fairer test, for others."""
     design = fit.problem.design
@@ -77,6 +79,7 @@ def _residuals(fit: Fit, draws_each: int) -> tuple[Array, Array, Any]:
     return fit.problem.design.y[rows], fit.problem.residuals(draws, rows)[0], draws
 
 
+@of_one_fit
 def residuals(fit: Fit) -> Figure:
     """Residuals against fitted values, and against the quantiles of the model's own errors."""
     y, by_draw, draws = _residuals(fit, 25)
@@ -100,6 +103,7 @@ def residuals(fit: Fit) -> Figure:
     return figure
 
 
+@of_one_fit
 def predictive_check(fit: Fit) -> Figure:
     """The response's density beside that of sales simulated from the fit, by ArviZ."""
     from arviz_plots import plot_ppc_dist  # slow to import

@@ -9,7 +9,7 @@ from pyhedonic.errors import InputError, require_choice
 from pyhedonic.plots import style
 from pyhedonic.plots.maps import smooth_map
 from pyhedonic.plots.style import text
-from pyhedonic.results.compare import Fits, by_name
+from pyhedonic.results.arguments import Fits, by_name, of_one_fit
 from pyhedonic.results.dic import KINDS
 from pyhedonic.results.fit import Fit
 from pyhedonic.results.labels import draws_last
@@ -96,6 +96,7 @@ def comparison(table: pd.DataFrame) -> Figure:
     return figure
 
 
+@of_one_fit
 def smooths(fit: Fit, prob: float = 0.9) -> Figure:
     """Each smooth's contribution: curves with bands and a rug of sales, pooled levels, and surfaces."""
     X, y = fit.problem.design.X, text(fit.problem.design.formula.response.expression.text)

@@ -12,11 +12,13 @@ from pyhedonic.errors import InputError, require_choice
 from pyhedonic.inputs import columns
 from pyhedonic.plots import style
 from pyhedonic.plots.style import text
+from pyhedonic.results.arguments import of_one_fit
 from pyhedonic.results.fit import Fit
 from pyhedonic.results.labels import draws_last
 from pyhedonic.results.summary import interval, summarize
 
 
+@of_one_fit
 def flood_curves(fit: Fit, what: str = "discount", prob: float = 0.9) -> Figure:
     """Each band's "discount", or its curve "F", by flooded share. Shares beyond the data are grey."""
     require_choice("what", what, ("discount", "F"))
@@ -39,6 +41,7 @@ def flood_curves(fit: Fit, what: str = "discount", prob: float = 0.9) -> Figure:
     return figure
 
 
+@of_one_fit
 def discounts(fit: Fit, ax: Axes | None = None) -> Axes:
     """The spread of the fitted sales' discounts, each at its posterior median."""
     sales = fit.problem.design.sales

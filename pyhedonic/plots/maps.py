@@ -18,6 +18,7 @@ from pyhedonic.inputs import columns
 from pyhedonic.inputs import geometry as geo
 from pyhedonic.plots import style
 from pyhedonic.plots.style import text
+from pyhedonic.results.arguments import of_one_fit
 from pyhedonic.results.fit import Fit
 
 _CLUSTERS = {
@@ -111,6 +112,7 @@ def _mappable(table: pd.DataFrame) -> gpd.GeoDataFrame:
     return table
 
 
+@of_one_fit
 def area_map(fit: Fit, what: str = "level", ax: Axes | None = None) -> Axes:
     """A column of `fit.area_table()`: "level", "level_sd", "mean_price", "median_price", "sales", "u" or "filter".
 
@@ -136,6 +138,7 @@ def area_map(fit: Fit, what: str = "level", ax: Axes | None = None) -> Axes:
     return value_map(table.assign(shown=values), "shown", label=label, scale=scale, unsold=table["sales"] == 0, ax=ax)
 
 
+@of_one_fit
 def cluster_map(fit: Fit, ax: Axes | None = None, **options: Any) -> Axes:
     """LISA clusters of the areas' mean prices. `options` go to `ph.tables.clusters`."""
     table = _mappable(tables.clusters(fit, **options))
@@ -147,6 +150,7 @@ def cluster_map(fit: Fit, ax: Axes | None = None, **options: Any) -> Axes:
     return _finish(ax, shapes, table["sales"] == 0, key)
 
 
+@of_one_fit
 def impact_map(fit: Fit, term: str, kind: str = "indirect", ax: Axes | None = None) -> Axes:
     """Each area's median "direct", "indirect" or "total" impact of one more unit of an area term."""
     require_choice("kind", kind, ("direct", "indirect", "total"))
@@ -158,6 +162,7 @@ def impact_map(fit: Fit, term: str, kind: str = "indirect", ax: Axes | None = No
     return value_map(table, "shown", label=label, scale=scale, unsold=table["sales"] == 0, ax=ax)
 
 
+@of_one_fit
 def prediction_map(fit: Fit, sales: pd.DataFrame, *, errors: bool = False, ax: Axes | None = None) -> Axes:
     """Predicted prices at the rows' locations or, with `errors`, how far they are above the actual ones."""
     response, predicted = fit.problem.design.formula.response, fit.predict(sales)["median"].to_numpy()
@@ -169,6 +174,7 @@ def prediction_map(fit: Fit, sales: pd.DataFrame, *, errors: bool = False, ax: A
     return value_map(points, "shown", label=label, scale="diverging" if errors else "log", ax=ax)
 
 
+@of_one_fit
 def smooth_map(fit: Fit, term: str | None = None, ax: Axes | None = None, **others: float) -> Axes:
     """A smooth of two or more columns over its first two, wherever there are sales nearby.
 

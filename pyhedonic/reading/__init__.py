@@ -38,8 +38,9 @@ def _one_of(options: Sequence[str], layer: str | None, likely: Sequence[str], wh
     for wanted in [layer] if layer is not None else options if len(options) == 1 else likely[-1:]:
         if _folded(wanted) in folded:
             return folded[_folded(wanted)]
+    unlike = f", and none is named like {likely[-1]!r}" if likely else ""
     raise InputError(
-        f"{path} has the {what}s {some(options, most=12) or 'none'}. Choose one with layer= (or FILE::NAME)."
+        f"{path} has the {what}s {some(options, most=12) or 'none'}{unlike}. Choose one, as in {path.name}::NAME."
     )
 
 
@@ -128,12 +129,14 @@ def read(
         ids: columns to keep as text. A column with leading zeros stays text anyway.
         columns: names that you will use. Like `ids`, they replace headers that differ only in letter case,
             spaces or underscores. With `only`, other columns but coordinates stay text, as written.
-        layer: the layer, sheet or zipped file, if there are several.
+        layer: the layer, sheet or zipped file, if there are several. A path may also end in `::NAME`.
         decimal: "." or ",".
         day_first: whether 03/04/2016 is in April.
         encoding: if it is not UTF-8, UTF-16 or Windows-1252.
         names: the columns of a file that has no header.
     """
+    if "::" in str(path) and not Path(path).expanduser().exists():
+        path, _, layer = str(path).rpartition("::")
     file, text, header = Path(path).expanduser(), checks.names(ids), checks.names(names) or None
     require_choice("decimal", decimal, (".", ",", None))
     if not file.is_file():

@@ -19,7 +19,8 @@ from pyhedonic.files import FilePath, atomic, require_writable
 from pyhedonic.inputs import columns
 from pyhedonic.plots.style import sample_of
 from pyhedonic.problems.flood import FloodProblem
-from pyhedonic.results.compare import Fits, by_name, compare
+from pyhedonic.results.arguments import Fits, by_name
+from pyhedonic.results.compare import compare
 from pyhedonic.results.fit import Fit
 from pyhedonic.results.summary import summarize
 

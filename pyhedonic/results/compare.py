@@ -1,28 +1,14 @@
 """Several fits of the same sales, side by side."""
 
-from collections.abc import Mapping, Sequence
-
 import numpy as np
 import pandas as pd
 
 from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError
 from pyhedonic.results import loo
+from pyhedonic.results.arguments import Fits, by_name
 from pyhedonic.results.dic import KINDS
 from pyhedonic.results.fit import Fit
-
-Fits = Mapping[str, Fit] | Sequence[Fit]
-
-
-def by_name(fits: Fits | Fit) -> dict[str, Fit]:
-    """Fits under the names given or, for a list, under their models' names."""
-    listed = list(fits.values()) if isinstance(fits, Mapping) else [fits] if isinstance(fits, Fit) else list(fits)
-    if not listed or not all(isinstance(fit, Fit) for fit in listed):
-        raise InputError("Pass one or more results of ph.fit, as a dict or a list.")
-    named = dict(fits) if isinstance(fits, Mapping) else {fit.model.name: fit for fit in listed}
-    if len(named) < len(listed):
-        raise InputError("Several of these fits have the same model. Pass a dict that names each.")
-    return named
 
 
 def row_order(name: str, fit: Fit, first_name: str, first: Fit) -> Array:
@@ -70,6 +56,8 @@ def compare(fits: Fits, by: str = "sale", level: str | None = None) -> pd.DataFr
     Complete DICs are differenced only among fits with the same latent effects. If the responses are
     different transforms of one column, all criteria are put on the scale of that column.
     """
+    if isinstance(by, Fit):
+        raise InputError("Pass the fits together, as in ph.compare({'hsar': a, 'hslx': b}).")
     named = by_name(fits)
     first_name, first = next(iter(named.items()))
     orders = {name: row_order(name, fit, first_name, first) for name, fit in named.items()}

@@ -48,7 +48,7 @@ def _result(jobs: Jobs, dim: str, names: Array, draws: int, efficiency: float, i
     if poor := int((k > good_k).sum()):
         warnings.warn(
             f"LOO is unreliable for {poor:,} of {len(names):,} {dim}s (Pareto k above {good_k:.2f}), which "
-            "sway the fit strongly. They are in the result's `pareto_k`.",
+            "sway the fit strongly. The fit's loo() has each one's `pareto_k`, and compare() counts them.",
             DataWarning,
             stacklevel=4,
         )

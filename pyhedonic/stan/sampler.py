@@ -48,7 +48,7 @@ class Run:
 def require_options(options: Mapping[str, Any]) -> None:
     known = set(inspect.signature(cmdstanpy.CmdStanModel.sample).parameters) - {"self"}
     for name in options:
-        if ours := {"iter_sampling": "draws", "show_progress": "progress"}.get(name):
+        if ours := {"iter": "draws", "iter_sampling": "draws", "show_progress": "progress"}.get(name):
             raise InputError(f"Use {ours}= in place of {name}=.")
         if name not in known:
             raise InputError(f"Neither ph.fit nor CmdStanPy has the option {name!r}. {suggest(name, sorted(known))}")

@@ -11,12 +11,14 @@ from pyhedonic.arrays import Array, blocks
 from pyhedonic.errors import InputError, require_probability
 from pyhedonic.inputs import weights as weights_input
 from pyhedonic.inputs.weights import Weights
+from pyhedonic.results.arguments import of_one_fit
 from pyhedonic.results.fit import Fit
 from pyhedonic.tables.classical import has_reml, reml
 
 _QUADRANTS = np.array(["", "high-high", "low-high", "low-low", "high-low"], dtype=object)
 
 
+@of_one_fit
 def vif(fit: Fit) -> pd.DataFrame:
     """Variance inflation factors of the ordinary sale terms and the area terms, over the sales.
 
@@ -71,6 +73,7 @@ def _point_estimates(fit: Fit) -> tuple[dict[str, Array], Array]:
     return {name: exact[name][:, 0] for name in parts}, result.residuals.to_numpy()
 
 
+@of_one_fit
 def moran(fit: Fit, weights: Weights | None = None) -> pd.DataFrame:
     """Moran's I of the areas' mean price, mean residual, u and eigenvector filter.
 
@@ -106,6 +109,7 @@ def _variance(graph: Any, n: int, values: Array) -> float:
     return float((normal - tails) / ((n - 1.0) * (n - 2) * (n - 3) * s0**2) - (n - 1.0) ** -2)
 
 
+@of_one_fit
 def clusters(
     fit: Fit, weights: Weights | None = None, *, level: float = 0.05, permutations: int = 999, seed: int = 0
 ) -> pd.DataFrame:
@@ -153,6 +157,7 @@ def _anderson_darling(values: Array) -> dict[str, float]:
     return {"n": n, "statistic": float(statistic), "p": float(p)}
 
 
+@of_one_fit
 def normality(fit: Fit) -> pd.DataFrame:
     """Anderson-Darling tests of the residuals, and of u over the areas that have a sale."""
     parts, residuals = _point_estimates(fit)

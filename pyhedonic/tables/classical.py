@@ -11,7 +11,8 @@ from pyhedonic.algebra import likelihood
 from pyhedonic.errors import InputError
 from pyhedonic.problems.area import AreaProblem
 from pyhedonic.problems.base import require_independent
-from pyhedonic.results.compare import Fits, by_name, row_order
+from pyhedonic.results.arguments import Fits, by_name, of_one_fit
+from pyhedonic.results.compare import row_order
 from pyhedonic.results.fit import Fit
 
 
@@ -39,6 +40,7 @@ def has_reml(fit: Fit) -> bool:
     return plain and problem.normal_errors and not problem.design.X.smooths and fit.has_stock_equations
 
 
+@of_one_fit
 def reml(fit: Fit) -> Reml:
     """The likelihood estimates for a fit of `hedonic`, `multilevel`, `hslx` or `mesf`. Priors play no part."""
     problem = fit.problem

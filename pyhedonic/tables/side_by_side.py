@@ -11,7 +11,7 @@ from pyhedonic.batch import fit_many
 from pyhedonic.errors import require_choice
 from pyhedonic.fitting import as_model
 from pyhedonic.inputs.weights import Weights
-from pyhedonic.results.compare import Fits, by_name
+from pyhedonic.results.arguments import Fits, by_name
 from pyhedonic.results.dic import KINDS
 from pyhedonic.results.fit import Fit
 from pyhedonic.tables.classical import reml

@@ -35,6 +35,8 @@ MODELS: dict[str, type[Model]] = {
 def named(name: str) -> type[Model]:
     """The class of the model with this name."""
     key = str(name).strip().casefold().replace("-", "_")
+    if "~" in key:
+        raise InputError("The model comes before the formula, as in ph.fit('hsar', formula, sales, areas, area=...).")
     if key not in MODELS:
         raise InputError(f"There is no model {name!r}. {suggest(name, MODELS)}")
     return MODELS[key]
