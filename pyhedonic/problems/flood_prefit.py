@@ -150,7 +150,9 @@ def maps(problem: "FloodProblem") -> dict[str, Any]:
     weights = problem.tree.reduce(np.zeros((len(design.areas), 0)), linear.weights, ratios)[2]
     noise = [sigma * noise_ratio(w) for w in weights]
     knees = np.r_[sigma / 4, noise, whitening.smooth_knees(problem.penalty.to_numpy(), information)]
-    scale_map = whitening.scale_map(np.r_[sigma, sigma * ratios, smooth_sd], sd, knees)
+    # These scales mix slowest of all, and do so faster with no knee above the mode.
+    modes = np.r_[sigma, sigma * ratios, smooth_sd]
+    scale_map = whitening.scale_map(modes, sd, np.minimum(knees, modes))
 
     def features(x: Array, impacts: Array = fitted_at) -> Array:
         return np.r_[x[0], np.log(np.hypot(np.exp(x[0] + x[1 : L + 1]), scale_map[2, 1 : L + 1])), impacts]

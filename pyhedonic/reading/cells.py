@@ -25,8 +25,14 @@ def looks_like_a_value(cell: str) -> bool:
     return bool(re.fullmatch(rf"(?:{_CURRENCY}|[\s(+-])*\d[\d\s.,/:-]*\)?|{_PLAIN_DATE[4:]}", cell.strip()))
 
 
+def _floats(text: pd.Series) -> pd.Series:
+    return text.astype("string[pyarrow]").astype("float64[pyarrow]").astype(float)
+
+
 def _as_numbers(text: pd.Series, decimal: str) -> pd.Series:
     """The values under one decimal mark, with NaN for text that is then no number."""
+    if decimal == "." and text.str.fullmatch(r"-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?").all():
+        return _floats(text)  # as programs write them, which spares the passes below
     group = "," if decimal == "." else r"\."
     whole = rf"(?:\d*|[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}}|\d{{1,3}}(?:{_SPACE}\d{{3}})+)"
     text = text.str.replace(_CURRENCY, "", regex=True).str.strip().str.replace("\u2212", "-")
@@ -59,7 +65,7 @@ class Column:
         readings = {}
         if not as_text and not numeric.str.fullmatch(r"0\d+(?:[.,]\d+)?|\d{16,}").any():
             if numeric.str.fullmatch(r"-?\d+").all():
-                readings = dict.fromkeys(".,", numeric.astype(float))
+                readings = dict.fromkeys(".,", _floats(numeric))
             else:
                 marks = [mark for mark in ".," if _as_numbers(numeric.head(20), mark).notna().all()]
                 readings = {mark: v for mark in marks if (v := _as_numbers(numeric, mark)).notna().all()}

@@ -81,10 +81,10 @@ class Diagnostics:
 
     @property
     def thinning(self) -> int:
-        """How many times longer the chains should be: 1 if they mixed well, and otherwise enough for a wide margin."""
+        """How many times longer the chains should be: 1 if they mixed well, and otherwise enough for a margin."""
         if self.r_hat < R_HAT_LIMIT and self.ess >= ESS_PER_CHAIN * self.chains:
             return 1
-        return max(2, math.ceil(4 * ESS_PER_CHAIN * self.chains / np.nan_to_num(self.ess, nan=1)))
+        return max(2, math.ceil(2.5 * ESS_PER_CHAIN * self.chains / np.nan_to_num(self.ess, nan=1)))
 
     @property
     def figures(self) -> str:
