@@ -150,7 +150,7 @@ def maps(problem: "FloodProblem") -> dict[str, Any]:
     weights = problem.tree.reduce(np.zeros((len(design.areas), 0)), linear.weights, ratios)[2]
     noise = [sigma * noise_ratio(w) for w in weights]
     knees = np.r_[sigma / 4, noise, whitening.smooth_knees(problem.penalty.to_numpy(), information)]
-    # These scales mix slowest of all, and do so faster with no knee above the mode.
+    # No knee lies above its mode: that slows the mixing of a scale, and large flood fits have little ESS to spare.
     modes = np.r_[sigma, sigma * ratios, smooth_sd]
     scale_map = whitening.scale_map(modes, sd, np.minimum(knees, modes))
 
