@@ -26,7 +26,7 @@ if __name__ == "__main__":
         cases[f"{folder.name} {year}"] = real(folder, year)
     every = [name for name, kind in ph.zoo.MODELS.items() if not issubclass(kind, ph.zoo.Flood)]
     for name, case in cases.items():
-        for model in args.models or (every if args.folders else ["multilevel", "hsar", "hcar", "hsar_robust"]):
+        for model in args.models or (every if args.folders else ["multilevel", "hsar", "hcar"]):
             fit, seconds = case.fit(model)
             show(f"{name}, {model}", {"seconds": seconds, "passed": fit.diagnostics.ok} | checks(fit))
             for note in fit.record.notes:
