@@ -176,6 +176,7 @@ def fit(
     clock = [time.perf_counter()]
     model = as_model(model)
     sampler.require_options(sampler_options)
+    data = _own_data(model, data)
     chains = _require_count("chains", chains, 1, 1000)
     seed = secrets.randbelow(2**31) if seed is None else _require_count("seed", seed, 0, 2**32 - 1)
     problem = bind(
@@ -189,7 +190,7 @@ def fit(
     with serial_blas():
         route = problem.route() if stock else Route({})
     program = _read_program(model, route.program)
-    inputs = _declared_inputs(program, problem, _own_data(model, data) | route.inputs)
+    inputs = _declared_inputs(program, problem, data | route.inputs)
     if "log_lik" in program.outputs and inputs.get("keep_log_lik", 1):
         require_within("stored draws (chains x draws x parameters)", chains * kept * len(problem.design.y))
     internal = {name for name in program.outputs if name.endswith(("_raw", "_sums"))} if stock else set()
