@@ -12,8 +12,7 @@ from pyhedonic.arrays import Array
 from pyhedonic.batch import fit_many
 from pyhedonic.errors import InputError, require_choice
 from pyhedonic.inputs import areas as area_input
-from pyhedonic.inputs import columns
-from pyhedonic.inputs.formula import Formula
+from pyhedonic.inputs import columns, kinds
 
 __all__ = ["backtest", "ratio_study", "scores"]
 
@@ -105,7 +104,7 @@ def _splits(
 ) -> dict[Any, tuple[Array, Array]]:
     """For each fold, the rows to fit and the rows to predict."""
     if split == "next-period":
-        step, periods = pd.factorize(columns.complete(sales, [period], "sales")[period], sort=True)
+        step, periods = kinds.in_time_order(columns.complete(sales, [period], "sales")[period])
         if len(periods) < 2:
             raise InputError(f"{period!r} has one value, so there is no next period. Name another `period`.")
         back = len(periods) if window is None else window
@@ -157,9 +156,9 @@ def backtest(
     batch = fit_many(jobs, model=model, formula=formula, areas=areas, area=area, seed=seed, **options)
     for fold, reason in batch.errors.items():
         raise InputError(f"The fit for fold {fold} failed, so the back-test would be incomplete. {reason}")
-    response, results = Formula.parse(formula).response, []
+    results = []
     for fold, (_, held_out) in splits.items():
         rows = usable[held_out]
-        results.append(batch[fold].predict(rows, prob=prob).assign(actual=response.quantity(rows), fold=fold))
+        results.append(batch[fold].predict(rows, prob=prob).assign(actual=design.prices(rows, "sales"), fold=fold))
     result = pd.concat(results).sort_index()
     return result.set_axis(sales.index[result.index])

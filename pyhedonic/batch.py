@@ -1,26 +1,28 @@
 """Many independent fits, on local cores or a Dask cluster."""
 
 import hashlib
-import tempfile
 import warnings
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import BrokenExecutor, as_completed
 from contextlib import closing
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+import geopandas as gpd
 import loky
 import numpy as np
 import pandas as pd
 import shapely
+from scipy import sparse
 from tqdm.auto import tqdm
 
 from pyhedonic import fitting, storage
 from pyhedonic.errors import ConvergenceWarning, DataWarning, InputError, some
-from pyhedonic.files import FilePath
+from pyhedonic.files import FilePath, scratch_folder, shipped
 from pyhedonic.inputs import weights
 from pyhedonic.inputs.formula import Formula
 from pyhedonic.results.fit import Fit
@@ -28,7 +30,7 @@ from pyhedonic.stan import program
 from pyhedonic.threads import core_share, cores
 
 Job = dict[str, Any]
-Outcomes = Iterator[tuple[Any, Fit | str]]
+Outcomes = Generator[tuple[Any, Fit | str], None, None]
 
 
 class Batch(dict[Any, Fit]):
@@ -51,7 +53,7 @@ def _run(job: Job, share: int) -> Fit | str:
     """One fit, on a worker that may have none of the caller's files."""
     job, model = dict(job, progress=False), job["model"]
     try:
-        with core_share(share), tempfile.TemporaryDirectory() as folder:
+        with core_share(share), scratch_folder() as folder:
             if source := job.pop("stan_source", None):
                 job["model"] = replace(model, stan_file=Path(folder, Path(model.stan_file).name))
                 job["model"].stan_file.write_text(source, encoding="utf-8")
@@ -68,38 +70,35 @@ def _portable(name: Any, job: Job, seed: int) -> Job:
     if missing := [key for key in ("model", "formula", "sales", "area") if key not in job]:
         raise InputError(f"This job has no {some(missing)}. Give it in the job, or for all jobs.")
     job |= {"model": fitting.as_model(job["model"]), "weights": weights.read(job.get("weights", "queen"))}
-    return job | ({"stan_source": program.flattened(job["model"].stan_file)} if job["model"].stan_file else {})
+    return job | ({"stan_source": program.flattened(job["model"].stan_file)[0]} if job["model"].stan_file else {})
+
+
+@cache
+def _package() -> str:
+    """Changes with the package's code and Stan programs, even under one version number."""
+    files = [*Path(__file__).parent.rglob("*.py"), *shipped("models").rglob("*.stan")]
+    return _fingerprint([fitting.versions(), sorted(file.read_bytes() for file in files)])
 
 
 def _fingerprint(value: Any) -> str:
-    """Changes whenever anything that a fit depends on does."""
-    parts: list[Any]
+    """Changes whenever any part of the value does. A `repr` would leave out the middle of a long array."""
+    parts: Any
     if isinstance(value, pd.DataFrame):
-        shapes = value.select_dtypes("geometry")
-        objects = {name: str for name, kind in value.dtypes.items() if kind == np.dtype(object)}  # lists do not hash
-        plain = (
-            pd.DataFrame(value)
-            .astype(objects)
-            .assign(**{name: shapely.to_wkb(column.array) for name, column in shapes.items()})
-        )
-        described = [
-            value.dtypes.to_dict(),
-            [getattr(c.array, "crs", None) for _, c in shapes.items()],
-            value.index.names,
-        ]
-        parts = [repr(described), pd.util.hash_pandas_object(plain).to_numpy()]
-    elif isinstance(value, weights.GivenGraph):
-        parts = [
-            value.ids.to_frame(),
-            value.size,
-            value.matrix.data,
-            value.matrix.indices,
-            value.matrix.indptr,
-        ]
+        parts = [value.index.names, value.index.to_numpy(), *value.items()]
+    elif isinstance(value, gpd.GeoSeries):
+        parts = [str(value.crs and value.crs.to_wkt()), shapely.to_wkb(value.array, hex=True)]
+    elif isinstance(value, pd.Series):
+        parts = [repr(value.dtype), getattr(value.dtype, "categories", None), value.to_numpy()]
+    elif sparse.issparse(value):
+        parts = [value.shape, *sparse.find(value)]
     elif isinstance(value, Mapping):
         parts = sorted((str(key), _fingerprint(item)) for key, item in value.items())
-    elif isinstance(value, np.ndarray | pd.Series):
-        return hashlib.sha256(pd.util.hash_array(np.ravel(value)).tobytes()).hexdigest()
+    elif isinstance(value, list | tuple):
+        parts = value
+    elif hasattr(value, "__array__"):
+        array = np.asarray(value)
+        content = repr(list(map(str, array.ravel()))).encode() if array.dtype == object else array.tobytes()
+        return hashlib.sha256(repr((array.shape, array.dtype)).encode() + content).hexdigest()
     elif hasattr(value, "__dataclass_fields__"):
         parts = [type(value).__name__, vars(value)]
     else:
@@ -113,10 +112,12 @@ def _ignore_warnings() -> None:
     warnings.simplefilter("ignore", ConvergenceWarning)
 
 
-def _locally(jobs: dict[Any, Job], workers: int | None) -> Outcomes:
+def _locally(jobs: dict[Any, Job], workers: int | None, scratch: Path) -> Outcomes:
     count = min(workers or cores(), cores(), len(jobs))
     share, interrupted = cores() // count, {}
-    pool = loky.ProcessPoolExecutor(count, initializer=_ignore_warnings, env={"OMP_NUM_THREADS": str(share)})
+    # Workers are killed at the end, so their temporary files go where the caller clears them away.
+    environment = {"OMP_NUM_THREADS": str(share), "TMPDIR": str(scratch)}
+    pool = loky.ProcessPoolExecutor(count, initializer=_ignore_warnings, env=environment)
     try:
         futures = {pool.submit(_run, job, share): name for name, job in jobs.items()}
         for future in as_completed(futures):
@@ -130,7 +131,7 @@ def _locally(jobs: dict[Any, Job], workers: int | None) -> Outcomes:
     # A worker that dies takes the pool with it. Halving what is left isolates a job that kills its worker.
     names = list(interrupted)
     for half in filter(None, (names[::2], names[1::2])):
-        yield from _locally({name: interrupted[name] for name in half}, workers)
+        yield from _locally({name: interrupted[name] for name in half}, workers, scratch)
 
 
 def _on_cluster(jobs: dict[Any, Job], client: Any) -> Outcomes:
@@ -184,7 +185,9 @@ def fit_many(
             job = _portable(name, shared | dict(given), seed)
             if folder is not None:
                 Formula.parse(job["formula"]).require_harmless("Make that a column, or pass no `folder`.")
-                files[name] = Path(folder, f"{quote(str(name), safe=' ,=')[:120]}-{_fingerprint(job)[:16]}.nc")
+                files[name] = Path(
+                    folder, f"{quote(str(name), safe=' ,=')[:120]}-{_fingerprint([job, _package()])[:16]}.nc"
+                )
         except InputError as error:
             outcomes[name] = _reason(error)
             continue
@@ -197,7 +200,10 @@ def fit_many(
     if pending:
         if folder is not None:
             Path(folder).mkdir(parents=True, exist_ok=True)
-        with closing(_on_cluster(pending, client) if client else _locally(pending, workers)) as running:  # type: ignore[type-var]
+        with (
+            scratch_folder() as scratch,
+            closing(_on_cluster(pending, client) if client else _locally(pending, workers, scratch)) as running,
+        ):
             for name, outcome in tqdm(
                 running, total=len(pending), unit="fit", disable=not fitting.shows_progress(progress)
             ):

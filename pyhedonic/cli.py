@@ -28,6 +28,21 @@ DayFirst = Annotated[bool | None, Option("--day-first/--month-first", help="Wher
 Encoding = Annotated[str | None, Option(help="Of text that is not UTF-8, UTF-16 or Windows-1252.")]
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"pyhedonic {ph.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 def _say(message: object) -> None:
     print(message, file=sys.stderr)
 
@@ -194,7 +209,7 @@ def predict(
     out: Annotated[
         Path | None, Option(help="A .csv, .parquet or .gpkg file; by default, CSV on standard output.")
     ] = None,
-    areas: Annotated[str | None, Option(help="The terms of areas that the fit never saw.")] = None,
+    areas: Annotated[str | None, Option(help="The terms of new areas, or other values for fitted ones.")] = None,
     prob: Annotated[float, Option(help="The probability inside the interval.")] = 0.9,
     decimal: Decimal = None,
     day_first: DayFirst = None,

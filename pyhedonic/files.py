@@ -1,7 +1,9 @@
 """Where the shipped files are, and how files get written."""
 
 import os
+import signal
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,13 +30,40 @@ def require_writable(path: FilePath) -> Path:
     return target
 
 
+class _Terminated(BaseException):
+    """SIGTERM, on its way through the clean-up."""
+
+
+@contextmanager
+def scratch_folder(prefix: str = "pyhedonic-", parent: Path | None = None) -> Iterator[Path]:
+    """A temporary folder that is removed on SIGTERM too. The process then ends, as it would have at once."""
+
+    def unwind(*_: object) -> None:
+        raise _Terminated
+
+    ours = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    try:
+        if ours:
+            signal.signal(signal.SIGTERM, unwind)
+        with tempfile.TemporaryDirectory(prefix=prefix, dir=parent) as folder:
+            yield Path(folder)
+    except _Terminated:
+        if ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+        raise
+    finally:
+        if ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
 @contextmanager
 def atomic(path: FilePath) -> Iterator[Path]:
     """A scratch path that replaces `path` once the block has finished without error."""
     target = require_writable(path)
     try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".pyhedonic-") as folder:
-            scratch = Path(folder, target.name)
+        with scratch_folder(".pyhedonic-", target.parent) as folder:
+            scratch = folder / target.name
             yield scratch
             with scratch.open("rb+") as written:
                 os.fsync(written.fileno())

@@ -55,7 +55,9 @@ def checked_design(
 def bind(model: zoo.Model, *tables: Any, priors: Priors | None = None, **options: Any) -> Problem:
     """Check the input, and bind the model to it."""
     with serial_blas():
-        return model.bind(checked_design(model, *tables, **options), priors)
+        problem = model.bind(checked_design(model, *tables, **options), priors)
+        problem.require_identified()
+        return problem
 
 
 def _read_program(model: zoo.Model, stand_in: str | None = None) -> Program:
@@ -108,7 +110,7 @@ def _require_count(name: str, value: Any, least: int, most: int) -> int:
 
 
 @cache
-def _versions() -> dict[str, str]:
+def versions() -> dict[str, str]:
     return {name: metadata.version(name) for name in ("pyhedonic", "cmdstanpy", "formulaic", "numpy", "scipy")}
 
 
@@ -219,8 +221,8 @@ def fit(
     problem.release()
     if not checks.ok:
         warnings.warn(f"{model.name}: {checks!r}", ConvergenceWarning, stacklevel=2)
-    versions = _versions() | {"cmdstan": ".".join(map(str, program.cmdstan.version))}
+    used = versions() | {"cmdstan": ".".join(map(str, program.cmdstan.version))}
     plain = {name: value for name, value in settings.items() if isinstance(value, bool | int | float | str)}
     plain = {name: value for name, value in plain.items() if name not in tuning.HOUSEKEEPING}
     source = program.source | (_read_program(model).source if route.program else {})
-    return Fit(model, problem, tree, checks, Record(seed, plain, source, versions, seconds, tuple(notes)))
+    return Fit(model, problem, tree, checks, Record(seed, plain, source, used, seconds, tuple(notes)))

@@ -10,7 +10,10 @@ from functools import cache
 from threading import Lock
 from typing import Any, TypeVar
 
+import loky
 from threadpoolctl import ThreadpoolController
+
+from pyhedonic.errors import InputError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -19,8 +22,10 @@ _SHARE: ContextVar[int | None] = ContextVar("cores", default=None)
 
 def cores() -> int:
     """How many cores this work may use: its share in a batch, $PYHEDONIC_CORES, or all that are allowed."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return _SHARE.get() or int(os.environ.get("PYHEDONIC_CORES", allowed))
+    chosen = os.environ.get("PYHEDONIC_CORES", "").strip()
+    if chosen and not (chosen.isdecimal() and int(chosen)):
+        raise InputError(f"$PYHEDONIC_CORES is {chosen!r}. Give a whole number of 1 or more, or unset it.")
+    return _SHARE.get() or int(chosen or loky.cpu_count())  # loky heeds the affinity and a container's quota
 
 
 @contextmanager

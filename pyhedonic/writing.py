@@ -1,6 +1,9 @@
 """Writing result tables."""
 
 import re
+import sqlite3
+from contextlib import closing
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +13,12 @@ import pandas as pd
 from pyhedonic.errors import InputError, require_choice
 from pyhedonic.files import FilePath, atomic, require_writable
 
-_DRIVERS = {".gpkg": "GPKG", ".geojson": "GeoJSON"}
+_MAPS = (".gpkg", ".geojson")
 
 
 def _inert(value: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets the apostrophe that marks it as text."""
-    risky = isinstance(value, str) and (value.lstrip()[:1] in set("=+-@") or value[:1] in set("\t\r"))
+    risky = isinstance(value, str) and (re.match(r"'*\s*[=+\-@\t\r]", value))
     is_number = risky and re.fullmatch(r" *[+-]?[\d.,]+ *", value)
     return f"'{value}" if risky and not is_number else value
 
@@ -29,27 +32,47 @@ def inert(table: pd.DataFrame) -> pd.DataFrame:
     return table.rename(columns=_inert)
 
 
+def _write_layer(table: gpd.GeoDataFrame, target: Path, scratch: Path) -> None:
+    """The layer that is named like the file, beside any others that the GeoPackage has."""
+    if target.is_file():
+        try:
+            with closing(sqlite3.connect(target)) as old, closing(sqlite3.connect(scratch)) as new:
+                old.backup(new)  # with any edits that a GIS still holds in its journal
+        except sqlite3.OperationalError as error:
+            raise InputError(f"Cannot add to {target} ({error}). Close it in other programs.") from error
+        except sqlite3.DatabaseError:  # it is no GeoPackage, and so has no layer to keep
+            scratch.unlink()
+    # GDAL would take columns with its own names for the row's key and shape.
+    taken = {str(name).casefold() for name in table.columns}
+    own = {"FID": "fid", "GEOMETRY_NAME": "geom"}
+    options = {key: next(name + "_" * k for k in count() if name + "_" * k not in taken) for key, name in own.items()}
+    table.to_file(scratch, layer=target.stem, driver="GPKG", layer_options=options)
+
+
 def require_format(path: FilePath) -> str:
     require_writable(path)
-    require_choice(f"The ending of {path}", kind := Path(path).suffix.casefold(), (".csv", ".parquet", *_DRIVERS))
+    require_choice(f"The ending of {path}", kind := Path(path).suffix.casefold(), (".csv", ".parquet", *_MAPS))
     return kind
 
 
 def write(table: pd.DataFrame, path: FilePath) -> None:
     """Write a table to .csv, .parquet, .gpkg or .geojson, replacing the file only once it is whole.
 
-    An index becomes columns unless it only counts the rows. For GIS: `ph.write(fit.area_table(), "areas.gpkg")`.
+    In a GeoPackage only the layer that is named like the file is replaced. An index becomes columns unless it only
+    counts the rows. For GIS: `ph.write(fit.area_table(), "areas.gpkg")`.
     """
     kind = require_format(path)
     counts_rows = table.index.names == [None] and table.index.equals(pd.RangeIndex(len(table)))
     flat = table.reset_index(drop=counts_rows or table.index.name in table.columns)
     if isinstance(flat.columns, pd.MultiIndex):
         flat.columns = [" ".join(map(str, parts)).strip() for parts in flat.columns]
-    if kind in _DRIVERS and not isinstance(flat, gpd.GeoDataFrame):
+    if kind in _MAPS and not isinstance(flat, gpd.GeoDataFrame):
         raise InputError(f"This table has no geometry, so it cannot be written to {path}. Use .csv or .parquet.")
     with atomic(path) as scratch:
-        if kind in _DRIVERS:
-            (flat.to_crs(4326) if kind == ".geojson" and flat.crs else flat).to_file(scratch, driver=_DRIVERS[kind])
+        if kind == ".gpkg":
+            _write_layer(flat, require_writable(path), scratch)
+        elif kind == ".geojson":
+            (flat.to_crs(4326) if flat.crs else flat).to_file(scratch, driver="GeoJSON")
         elif kind == ".parquet":
             flat.to_parquet(scratch, index=False)
         else:

@@ -2,15 +2,18 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 
 import arviz_stats as azs
 import numpy as np
 import pandas as pd
+import sketches
 from libpysal.weights import W
 
 import pyhedonic as ph
-from pyhedonic import fitting
+from pyhedonic import fitting, storage
 
+SAVED = Path(__file__).with_name("saved")
 AREA_MODELS = [
     "hedonic",
     "multilevel",
@@ -45,10 +48,14 @@ class Case:
     W: np.ndarray | None = None  # dense, row-standardised, in the order of the ids
 
     def call(self, function, **options):
-        return function(self.model, self.formula, self.sales, self.areas, **self.options | options)
+        return function(fitting.as_model(self.model), self.formula, self.sales, self.areas, **self.options | options)
 
     def fit(self, **options):
         return self.call(ph.fit, **{"seed": 1} | options)
+
+    def sketch(self, **options):
+        """A fit with no Stan, for any formula."""
+        return sketches.sketch(fitting.as_model(self.model), self.problem(**options))
 
     def problem(self, **options):
         return self.call(fitting.bind, **options)
@@ -110,8 +117,15 @@ def case(name, smooth=False):
 
 
 @cache
-def fitted(name, smooth=False):
+def sampled(name, smooth=False):
+    """A fresh fit, by Stan."""
     return case(name, smooth).fit()
+
+
+@cache
+def fitted(name, smooth=False):
+    """A saved fit of the same case, with 4 chains of 250 draws."""
+    return ph.load(SAVED / f"format-{storage.FORMAT}" / f"{name}{'-smooth' * smooth}.nc")
 
 
 def z_scores(a, b):

@@ -1,6 +1,6 @@
 import matplotlib
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 matplotlib.use("Agg")
 settings.register_profile(
@@ -8,6 +8,7 @@ settings.register_profile(
     max_examples=25,
     derandomize=True,
     deadline=None,
+    phases=[Phase.explicit, Phase.generate],  # shrinking a failure can take minutes
     database=None,
     suppress_health_check=list(HealthCheck),
 )
@@ -17,6 +18,19 @@ settings.load_profile("quick")
 def pytest_configure(config):
     config.addinivalue_line("filterwarnings", "ignore:Islands:pyhedonic.errors.DataWarning")
     config.addinivalue_line("filterwarnings", "ignore:LOO is unreliable:pyhedonic.errors.DataWarning")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if not (item.get_closest_marker("stan") or item.get_closest_marker("slow")):
+            item.add_marker("quick")
+
+
+@pytest.fixture(autouse=True)
+def _no_stan_in_the_quick_tier(request, monkeypatch):
+    if request.node.get_closest_marker("quick"):
+        monkeypatch.setattr("pyhedonic.stan.program.Program.read", lambda *_, **__: pytest.fail("Mark this as slow."))
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from pyhedonic.algebra import moran
 from pyhedonic.algebra.fields import SAR, Leroux
-from pyhedonic.algebra.multipliers import multipliers
+from pyhedonic.algebra.multipliers import feedback, spillover
 from pyhedonic.inputs.weights import binary
 from pyhedonic.results.mixing import mixing
 
@@ -51,10 +51,10 @@ def test_multipliers(seed, size):
     W, rng = random_graph(seed, size), np.random.default_rng(seed)
     rho, shares = np.r_[rng.uniform(-0.99, 0.99, 4), 0.9999], rng.dirichlet(np.ones(size))
     exact = np.array([np.linalg.solve(np.eye(size) - r * W, W) for r in rho])
-    exact = np.array([exact.diagonal(axis1=1, axis2=2).T, exact.sum(axis=2).T])
-    np.testing.assert_allclose(multipliers(SAR(sparse.csr_array(W)), rho, None), exact, rtol=1e-6, atol=1e-5)
-    found = np.array(multipliers(SAR(sparse.csr_array(W)), rho, shares))[:, 0]
-    np.testing.assert_allclose(found, shares @ exact, rtol=1e-6, atol=1e-5)
+    field, v = SAR(sparse.csr_array(W)), rng.normal(size=size)
+    for multiplier, expected in {feedback: (exact.diagonal(axis1=1, axis2=2) * v).T, spillover: (exact @ v).T}.items():
+        np.testing.assert_allclose(multiplier(field, rho, v, None), expected, rtol=1e-6, atol=1e-5)
+        np.testing.assert_allclose(multiplier(field, rho, v, shares)[0], shares @ expected, rtol=1e-6, atol=1e-5)
 
 
 @given(seeds, st.integers(2, 4), st.integers(100, 301), st.floats(-0.6, 0.95))

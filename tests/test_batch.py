@@ -7,10 +7,12 @@ import time
 import psutil
 import pytest
 import xarray as xr
-from cases import awkward, fitted
+from cases import awkward, sampled
 from distributed import Client, LocalCluster
 
 import pyhedonic as ph
+
+pytestmark = pytest.mark.slow
 
 MODELS = ["hsar", "multilevel", "hsem", "hcar", "hslx", "hsdm"]
 
@@ -60,12 +62,12 @@ def assert_same(batch, reference):
 def test_results_do_not_depend_on_scheduling(reference):
     assert_same(ph.fit_many(jobs(MODELS[::-1]), workers=1, **shared()), reference)
     xr.testing.assert_equal(
-        ph.fit_many({"a": {"model": "hsar", "seed": 1}}, **shared())["a"].posterior, fitted("hsar").posterior
+        ph.fit_many({"a": {"model": "hsar", "seed": 1}}, **shared())["a"].posterior, sampled("hsar").posterior
     )
     assert len({fit.record.seed for fit in reference.values()}) == len(MODELS)
 
 
-def test_a_failure_is_reported_and_a_rerun_resumes(tmp_path):
+def test_a_failure_is_reported_and_a_rerun_resumes(tmp_path, monkeypatch):
     wanted = jobs(["hsar", "hsem"]) | {
         "../odd/name": {"model": "hedonic"},
         "bad": {"model": "hsar", "formula": "log(price) ~ x9"},
@@ -78,6 +80,8 @@ def test_a_failure_is_reported_and_a_rerun_resumes(tmp_path):
     second = ph.fit_many(wanted, folder=tmp_path / "fits", **shared())
     assert second.resumed == ["hsar", "../odd/name"] and len(second["hsem"].problem.design.y) == 279
     xr.testing.assert_equal(second["hsar"].posterior, first["hsar"].posterior)
+    monkeypatch.setattr("pyhedonic.batch._package", lambda: "another version")
+    assert not ph.fit_many(jobs(["hsar"]), folder=tmp_path / "fits", **shared()).resumed
 
 
 def test_a_local_worker_may_die(reference):

@@ -4,6 +4,8 @@ import calibrate
 import model_choice
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", [name for name in calibrate.CASES if name != calibrate.FAULTY])
 def test_ranks_are_uniform(name):

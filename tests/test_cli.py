@@ -50,9 +50,11 @@ def test_help_imports_nothing_heavy():
     code = "import sys, pyhedonic.cli; print({'numpy', 'pandas', 'cmdstanpy'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "set()\n"
     assert all(command in succeed("--help") for command in ("demo", "models", "fit", "predict", "compare", "report"))
+    assert succeed("--version") == f"pyhedonic {ph.__version__}\n"
     assert [line.split()[0] for line in succeed("models").splitlines()] == list(ph.zoo.MODELS)
 
 
+@pytest.mark.slow
 def test_fit_predict_compare_and_report(folder):
     assert "All sampler checks passed" in succeed(*FIT, "--out", "a.nc", folder=folder)
     succeed(
@@ -81,6 +83,7 @@ def test_fit_predict_compare_and_report(folder):
     assert "held-out" in (folder / "r.html").read_text() and "filter" in ph.read(folder / "r.gpkg")
 
 
+@pytest.mark.slow
 def test_hexagons_from_points_with_one_missing(tmp_path):
     sales = coast().sales[["price_per_sqft", "lon", "lat"]]
     sales.assign(lon=sales["lon"].where(sales.index != 3)).to_csv(tmp_path / "a.csv", index=False)
@@ -98,6 +101,7 @@ def test_hexagons_from_points_with_one_missing(tmp_path):
     assert "Dropped 1 of 400 sales" in succeed("fit", "a.csv", *options, "--out", "a.nc", folder=tmp_path)
 
 
+@pytest.mark.slow
 def test_flood_models(tmp_path):
     coast().sales.to_parquet(tmp_path / "sales.parquet")
     options = [
@@ -150,6 +154,7 @@ def test_a_mistake_gets_one_line_and_loses_nothing(arguments, message, folder):
     assert {file.name: file.read_bytes() for file in folder.iterdir()} == before
 
 
+@pytest.mark.slow
 def test_demo(tmp_path):
     shown = succeed("demo", folder=tmp_path)
     assert shown.count("All sampler checks passed") == 3 and shown.count("25,357 sales") == 3

@@ -4,7 +4,7 @@ import arviz_stats as azs
 import numpy as np
 import pytest
 import xarray as xr
-from cases import MODELS, awkward, case, draw_of, fitted, flat
+from cases import MODELS, awkward, case, draw_of, fitted, flat, sampled
 from dense import Dense
 from scipy import integrate, special, stats
 
@@ -38,6 +38,7 @@ def test_deviances_and_dic(name, smooth):
     np.testing.assert_allclose(found["p_d"], by_draw.mean(axis=1) - at_means, atol=0.01)
 
 
+@pytest.mark.slow
 def test_dic_error_matches_the_spread_over_seeds():
     runs = xr.concat([awkward("hsar").fit(seed=seed).dic() for seed in range(12)], "seed")
     ratio = runs["dic"].std("seed", ddof=1) / runs["mcse"].mean("seed")
@@ -88,12 +89,13 @@ def test_nested_held_out_densities_are_exact():
         assert fit.loo("area", dense.levels[depth]).n_data_points == unit.max() + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["multilevel", "hsar", "hsar_robust"])
 def test_loo_agrees_with_real_refits(name):
-    given, fit, dense = awkward(name), fitted(name), Dense(awkward(name))
+    given, fit, dense = awkward(name), sampled(name), Dense(awkward(name))
     counts = np.bincount(dense.area)[dense.area]
 
-    def refitted(left_out):
+    def resampled(left_out):
         posterior = given.but(sales=given.sales[~left_out]).fit(draws=5000).posterior
         mean = flat(posterior["beta"]) @ dense.X[left_out].T + flat(posterior["alpha"])[:, dense.area[left_out]]
         nu = flat(posterior["nu"])[:, None] if "nu" in posterior else np.inf
@@ -102,9 +104,9 @@ def test_loo_agrees_with_real_refits(name):
 
     by_sale, by_area = fit.loo().elpd_i, fit.loo("area").elpd_i
     for sale in (counts.argmin(), counts.argmax(), int(by_sale.argmin("sale"))):
-        assert by_sale[sale].item() == pytest.approx(refitted(np.arange(len(counts)) == sale), abs=0.1)
+        assert by_sale[sale].item() == pytest.approx(resampled(np.arange(len(counts)) == sale), abs=0.1)
     for area in np.unique(dense.area[counts <= 4])[:2]:
-        assert by_area.sel(area=area + 1).item() == pytest.approx(refitted(dense.area == area), abs=0.15)
+        assert by_area.sel(area=area + 1).item() == pytest.approx(resampled(dense.area == area), abs=0.15)
 
 
 def test_smoothing_matches_arviz():
@@ -127,7 +129,7 @@ def test_loo_is_arvizs_own_result():
     assert plain.loo().se == pytest.approx(theirs.se, rel=1 / 280)  # its releases differ by N against N - 1
     assert plain.loo().p == pytest.approx(theirs.p, abs=0.3)
     given = awkward("hsar")
-    results = {"hsar": fitted("hsar").loo(), "hedonic": given.but(model="hedonic").fit().loo()}
+    results = {"hsar": fitted("hsar").loo(), "hedonic": given.but(model="hedonic").sketch().loo()}
     assert azs.compare(results).index[0] == "hsar"
     assert azp.plot_khat(results["hsar"]).viz["figure"].item().axes
     assert 20 < results["hsar"].p < 40
@@ -137,13 +139,13 @@ def test_loo_is_arvizs_own_result():
 @pytest.mark.parametrize("standardised", [True, False])
 def test_impacts_match_a_dense_inverse(name, standardised):
     given = awkward(name)
-    fit = fitted(name) if standardised else given.fit(row_standardize=False)
+    fit = fitted(name) if standardised else given.sketch(row_standardize=False)
     W = given.W if standardised else given.options["weights"].full()[0]
     shares = np.bincount(given.sales["area"] - 1, minlength=40) / len(given.sales)
     results = {over: fit.impacts(over) for over in ("areas", "sales", "each")}
     assert results["areas"]["direct"].dims == ("chain", "draw", "area_term")
-    for draw in (0, 500, 999):
-        p = draw_of(fit, 3, draw)
+    for draw in (0, 100, 199):
+        p = draw_of(fit, 1, draw)
         rho = p["rho"] if name in ("hsar", "hsdm") else 0
         S = np.linalg.solve(np.eye(40) - rho * W, p["gamma"] * np.eye(40) + p.get("theta", 0) * W)
         for kind, each in {
@@ -152,14 +154,15 @@ def test_impacts_match_a_dense_inverse(name, standardised):
             "indirect": S.sum(axis=1) - np.diag(S),
         }.items():
             for over, expected in {"areas": each.mean(), "sales": shares @ each, "each": each}.items():
-                np.testing.assert_allclose(results[over][kind][3, draw, 0], expected, rtol=1e-6, atol=1e-8)
+                np.testing.assert_allclose(results[over][kind][1, draw, 0], expected, rtol=1e-6, atol=1e-8)
     xr.testing.assert_allclose(fit.impacts(percent=True), 100 * np.expm1(results["areas"]))
 
 
+@pytest.mark.slow
 def test_compare_orders_fits_and_pairs_their_rows():
     given = awkward("hsar")
     shuffled = given.but(model="multilevel", sales=given.sales.sample(frac=1, random_state=1).reset_index(drop=True))
-    fits = {"hedonic": given.but(model="hedonic").fit(), "hsar": fitted("hsar"), "shuffled": shuffled.fit()}
+    fits = {"hedonic": given.but(model="hedonic").fit(), "hsar": sampled("hsar"), "shuffled": shuffled.fit()}
     table = ph.compare(fits)
     assert table.index[-1] == "hedonic" and table["elpd_diff"].iloc[0] == 0
     gap = fits[table.index[0]].loo().elpd - fits["hedonic"].loo().elpd
@@ -170,9 +173,10 @@ def test_compare_orders_fits_and_pairs_their_rows():
     assert ph.compare(fits, by="area").loc["hsar", "elpd_loo"] == pytest.approx(fits["hsar"].loo("area").elpd)
 
 
+@pytest.mark.slow
 def test_compare_adds_the_jacobian_or_refuses():
     given = awkward("multilevel")
-    fits = {"ln": fitted("multilevel"), "lg": given.but(formula="log10(price / 1000) ~ x1 + x2 | z1").fit()}
+    fits = {"ln": sampled("multilevel"), "lg": given.but(formula="log10(price / 1000) ~ x1 + x2 | z1").fit()}
     table = ph.compare(fits)
     assert table["elpd_diff"].max() < 1 and table["dic_marginal_diff"].max() < 1
     assert table.loc["ln", "elpd_loo"] == pytest.approx(fits["ln"].loo().elpd - np.log(given.sales["price"]).sum())

@@ -61,22 +61,26 @@ def differences(problem_case, tmp_path):
         yield found - (sales + dense.prior(p) + volume)
 
 
+@pytest.mark.stan
 @pytest.mark.parametrize("name", MODELS)
 def test_stock_density(name, tmp_path):
     assert np.ptp(list(differences(case(name), tmp_path))) < 1e-3
 
 
+@pytest.mark.stan
 @pytest.mark.parametrize("name", ["multilevel", "hsar", "flood"])
 def test_stock_density_with_smooths(name, tmp_path):
     assert np.ptp(list(differences(case(name, smooth=True), tmp_path))) < 1e-3
 
 
+@pytest.mark.stan
 def test_robust_density_with_few_areas(tmp_path):
     few = awkward("hsar_robust", areas=9)
     assert few.call(ph.stan_data)["exact"] == 1 and awkward("hsar_robust").call(ph.stan_data)["exact"] == 0
     assert np.ptp(list(differences(few, tmp_path))) < 1e-3
 
 
+@pytest.mark.stan
 def test_stock_density_with_blended_and_stretched_effects(tmp_path, stretching):
     data = awkward("hsar").call(ph.stan_data)
     assert data["blend_links"] > data["J"] and data["R"] > 0
@@ -101,6 +105,7 @@ def evidence(dense, p):
     return joint(mean) - stats.multivariate_normal(cov=stats.Covariance.from_precision(precision)).logpdf(0 * mean)
 
 
+@pytest.mark.stan
 @pytest.mark.parametrize("name, smooth", [*((name, False) for name in SPATIAL), ("hsar", True)])
 def test_marginal_density(name, smooth, tmp_path):
     few, file = awkward(name, areas=9, smooth=smooth), tmp_path / "data.json"
@@ -128,6 +133,7 @@ def test_marginal_density(name, smooth, tmp_path):
     assert np.ptp(gaps) < 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_textbook_density(name, tmp_path):
     assert np.ptp(list(differences(case(name).textbook(), tmp_path))) < 1e-5

@@ -29,6 +29,7 @@ def run(folder, *command):
     return result.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
     (tmp_path / "example.py").write_text("\n".join(blocks(page, "python")))
@@ -43,6 +44,7 @@ def files(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_command_line_examples_run(files):
     (commands,) = blocks(ROOT / "docs" / "command-line.md", "sh")
     run(files, "bash", "-ec", commands.replace("pyhedonic demo\n", ""))  # the demo has its own test
@@ -52,6 +54,7 @@ def test_command_line_examples_run(files):
 OWN = ["--sales", "sales.csv", "--areas", "areas.gpkg", "--formula", "log(price) ~ age | downtown_km"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "script, arguments, words",
     [
@@ -76,10 +79,15 @@ def test_links_lead_somewhere():
                 ]
 
 
-def test_limits_and_inputs_are_documented():
-    limits, contract = ((ROOT / "docs" / name).read_text() for name in ("data.md", "own-stan.md"))
+def test_limits_are_documented():
+    limits = (ROOT / "docs" / "data.md").read_text()
     for what, (limit, _) in LIMITS.items():
         assert re.search(rf"\| {re.escape(what)}[^|]*\| {limit:,} \|", limits), what
+
+
+@pytest.mark.stan
+def test_inputs_are_documented():
+    contract = (ROOT / "docs" / "own-stan.md").read_text()
     for name in MODELS:
         for declared in Program.read(case(name).textbook().model.program).inputs:
             assert declared.endswith("_prior") or f"`{declared}`" in contract, declared

@@ -2,10 +2,13 @@
 
 import gzip
 import shutil
+import tracemalloc
 import zipfile
 
 import geopandas as gpd
+import openpyxl
 import pandas as pd
+import pyarrow.parquet
 import pytest
 import shapely
 
@@ -184,3 +187,74 @@ def test_true_numbers_and_unused_columns_are_left_alone(tmp_path):
     (tmp_path / "a.csv").write_text("parcel,tract,Lon,lot\n12.10,0101.10,-5.50,3\n")
     assert ph.read(tmp_path / "a.csv", columns=["lot"], only=True).iloc[0].tolist() == ["12.10", "0101.10", -5.5, 3]
     assert ph.read(tmp_path / "a.csv")["tract"].item() == "0101.10"
+
+
+@pytest.mark.parametrize(
+    "content, options, expected",
+    [
+        ("a,b\nx,€779000\n".encode(), {}, ["x", 779000]),
+        ("a|b\nCRÉTEIL|$123456\n".encode(), {}, ["CRÉTEIL", 123456]),
+        ("a,b\nTöölö,1\n".encode("cp1252"), {}, ["Töölö", 1]),
+        ("a,b\né,1\n".encode("utf-8-sig"), {"encoding": "utf-8-sig"}, ["é", 1]),
+        ("a,b\nŁódź,1\n".encode("cp1250"), {"encoding": "cp1250"}, ["Łódź", 1]),
+        (b"a,b\n2016/03/04 00:00:00+00,2016-03-04 23:00:00 UTC\n", {}, ["2016-03-04", "2016-03-04 23:00"]),
+        (b"a,b\n01/01/2016,02/02/2016\n", {}, ["2016-01-01", "2016-02-02"]),
+    ],
+)
+def test_encodings_and_dates(content, options, expected, tmp_path):
+    (tmp_path / "a.csv").write_bytes(content)
+    found = ph.read(tmp_path / "a.csv", **options)
+    dates = found["a"].dtype.kind == "M"
+    assert found[["a", "b"]].iloc[0].tolist() == (list(map(pd.Timestamp, expected)) if dates else expected)
+
+
+def test_a_dash_after_a_space_is_a_gap(tmp_path):
+    (tmp_path / "a.csv").write_text("id, beds, lot\nx, 3, -\ny, -, 5\nz, 2, 7\n")
+    assert ph.read(tmp_path / "a.csv")[["beds", "lot"]].isna().to_numpy().tolist() == [[0, 1], [1, 0], [0, 0]]
+
+
+def test_a_row_of_units_is_named(tmp_path):
+    (tmp_path / "a.csv").write_text('id,price,lot\n,USD,m2\nx,"$178,000",5\ny,"$99,000",7\n')
+    with pytest.raises(ph.InputError, match="row 2 has 'USD', 'm2'"):
+        ph.read(tmp_path / "a.csv")
+
+
+def test_long_shapes_and_odd_ids_come_back_unchanged(tmp_path):
+    ring = shapely.Point(5e5, 5e6).buffer(999, quad_segs=2000)
+    ids = ["-A1", "'=x", "+1 b", "'a"]
+    table = gpd.GeoDataFrame({"-id": ids, "fid": [7, 7, 3, 1], "geom": list("abcd")}, geometry=[ring] * 4, crs=32617)
+    for name in ("a.csv", "a.gpkg"):
+        ph.write(table, tmp_path / name)
+        found = ph.read(tmp_path / name)
+        assert found[["-id", "fid", "geom"]].to_dict("list") == table.drop(columns="geometry").to_dict("list")
+        assert found.area.tolist() == pytest.approx([ring.area] * 4) and len(ring.wkt) > 131_072
+    pd.DataFrame({"tract": [101.001, 101.01], "acres": [1.306, 2]}).to_excel(tmp_path / "a.xlsx", index=False)
+    assert ph.read(tmp_path / "a.xlsx", ids="tract").to_dict("list") == {
+        "tract": ["101.001", "101.01"],
+        "acres": [1.306, 2],
+    }
+
+
+def test_a_geopackage_keeps_its_other_layers(tmp_path):
+    points, file = gpd.GeoDataFrame({"a": [1, 2]}, geometry=[shapely.Point(0, 0)] * 2, crs=4326), tmp_path / "a.gpkg"
+    points.to_file(file, layer="roads")
+    for table in (points, points[:1]):
+        ph.write(table, file)
+    assert (len(ph.read(file, layer="roads")), len(ph.read(file, layer="a")), len(gpd.list_layers(file))) == (2, 1, 2)
+
+
+def test_no_small_file_takes_great_memory(tmp_path):
+    with gzip.open(tmp_path / "rows.csv.gz", "wb") as file:
+        file.writelines([b"a,b\n", *[b"1,2\n" * 1_000_000] * 43])
+    (tmp_path / "wide.csv").write_text(",".join(f"c{k}" for k in range(9000)) + "\n1,2" * 9000)
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["XFD1048576"] = "a", 1
+    book.save(tmp_path / "far.xlsx")
+    pyarrow.parquet.write_table(pyarrow.table({"a": pyarrow.nulls(43_000_000)}), tmp_path / "rows.parquet")
+    for file in tmp_path.iterdir():
+        tracemalloc.start()
+        with pytest.raises(ph.InputError, match="the limit is"):
+            ph.read(file)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 100e6

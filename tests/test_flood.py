@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
-from cases import LEVELS, coast, draw_of, fitted, flat, flooded
+from cases import LEVELS, coast, draw_of, fitted, flat, flooded, sampled
 from dense import Dense
 from hypothesis import given
 from hypothesis import strategies as st
@@ -136,15 +136,17 @@ def test_labels_and_every_levels_effects():
     ) == {"flood", "flood_free"}
 
 
+@pytest.mark.slow
 def test_ids_that_repeat_are_nested_by_path():
     given = flooded("flood")
     local = given.sales.groupby("block_group")["block"].rank("dense").astype(int)
     fit = given.but(sales=given.sales.assign(block=local)).fit()
     assert fit.posterior["area"].values[:2].tolist() == ["1/1/1", "1/1/2"]
-    np.testing.assert_array_equal(fit.posterior["alpha"], fitted("flood").posterior["alpha"])
+    np.testing.assert_array_equal(fit.posterior["alpha"], sampled("flood").posterior["alpha"])
     assert ph.flood.losses(fit, by="block").sizes["block"] == 48
 
 
+@pytest.mark.slow
 def test_one_level_and_shares_of_exactly_0_half_and_1():
     given = flooded("flood")
     sales = given.sales.assign(
@@ -206,6 +208,7 @@ def test_yearly_losses_hold_the_market_fixed():
     np.testing.assert_allclose(found["loss"].sel(year=2017), expected["loss"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name, gamma", [("flood", None), ("flood_free", 0)])
 def test_known_discounts_are_recovered(name, gamma):
     shore = ph.simulate.coast(sales=3000, counts=(6, 20, 50, 250), years=range(2014, 2018), gamma=gamma, seed=2)

@@ -4,11 +4,11 @@ from functools import cache
 
 import numpy as np
 import pytest
-from cases import awkward, fitted
+from cases import awkward, sampled
 
 import pyhedonic as ph
 
-pytestmark = pytest.mark.filterwarnings("ignore::pyhedonic.errors.ConvergenceWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::pyhedonic.errors.ConvergenceWarning")]
 
 
 @pytest.fixture(scope="module")
@@ -49,11 +49,11 @@ def test_stock_equations_are_not_assumed(changed):
     for ask in (fit.dic, fit.impacts, lambda: fit.predict(awkward("hsar").sales)):
         with pytest.raises(ph.InputError, match="same_equations=True"):
             ask()
-    assert fit.loo().elpd == pytest.approx(fitted("hsar").loo().elpd, abs=2)
+    assert fit.loo().elpd == pytest.approx(sampled("hsar").loo().elpd, abs=2)
     assert fit.loo("area").n_data_points == 32
-    assert np.isnan(ph.compare({"own": fit, "stock": fitted("hsar")}).loc["own", "dic_marginal"])
+    assert np.isnan(ph.compare({"own": fit, "stock": sampled("hsar")}).loc["own", "dic_marginal"])
     declared = own(changed, same_equations=True)
-    np.testing.assert_allclose(declared.dic()["dic"], fitted("hsar").dic()["dic"], atol=3)
+    np.testing.assert_allclose(declared.dic()["dic"], sampled("hsar").dic()["dic"], atol=3)
 
 
 def test_a_program_gets_what_it_declares(changed):
@@ -73,7 +73,7 @@ def test_a_copy_of_a_fast_program_runs_with_standard_adaptation(tmp_path):
     fit = awkward("multilevel").but(model=ph.zoo.Multilevel(stan_file=copy)).fit()
     assert "metric" not in fit.record.sampler
     assert fit.posterior["tau"].mean().item() == pytest.approx(
-        fitted("multilevel").posterior["tau"].mean().item(), abs=0.01
+        sampled("multilevel").posterior["tau"].mean().item(), abs=0.01
     )
     with pytest.raises(ph.InputError, match="With no log_lik"):
         fit.loo()

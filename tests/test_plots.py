@@ -29,7 +29,7 @@ def points():
 
 
 def dijon():
-    return {name: awkward("hsar").but(model=name).fit() for name in ("hsar", "hslx")}
+    return {name: awkward("hsar").but(model=name).sketch() for name in ("hsar", "hslx")}
 
 
 PLOTS = {
@@ -49,7 +49,7 @@ PLOTS = {
     "simulated from the fit": lambda: ph.plots.predictive_check(fitted("hsar")),
     "re(year)": lambda: ph.plots.smooths(fitted("flood", True)),
     "year = 2016": lambda: ph.plots.smooth_map(
-        flooded("flood").but(model="hedonic", formula="price_per_sqft ~ te(lon, lat, year, k=3)").fit(area="block")
+        flooded("flood").but(model="hedonic", formula="price_per_sqft ~ te(lon, lat, year, k=3)").sketch(area="block")
     ),
     "floor_area": lambda: ph.plots.distribution(coast().sales, ["floor_area"], log=True, by="year"),
     "beyond the data": lambda: ph.plots.flood_curves(fitted("flood")),
@@ -97,7 +97,7 @@ def test_report_is_offline_and_names_stay_text(tmp_path):
     given, nasty = awkward("hsar"), "<script>$\\frac$</script>"
     sales = given.sales.assign(kind=np.resize(["!", nasty], 280))
     fits = {
-        "<b>one</b>": given.but(formula="log(price) ~ x1 + kind | z1", sales=sales).fit(),
+        "<b>one</b>": given.but(formula="log(price) ~ x1 + kind | z1", sales=sales).sketch(),
         "two": fitted("hsar"),
     }
     page = Page(ph.report(fits, tmp_path / "a.html", title="<i>Title", holdout=sales[:50]).read_text())
@@ -112,6 +112,9 @@ def test_report_is_offline_and_names_stay_text(tmp_path):
         "Impacts",
         "held-out",
         "elpd_loo",
+        "LOO by area",
+        "Marginal effects",
+        "only the sampler's noise",
     ):
         assert words in page.text
 

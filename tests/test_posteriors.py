@@ -7,17 +7,43 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from cases import MODELS, awkward, case, fitted, flat, graph, z_scores
+from cases import MODELS, SPATIAL, awkward, case, fitted, flat, graph, sampled, z_scores
 from dense import Dense
 
 import pyhedonic as ph
+from pyhedonic.problems import prefit
 
 
-@pytest.mark.parametrize("name, smooth", [*((name, False) for name in MODELS), ("hsar", True)])
-def test_posterior_agrees_with_the_textbook_program(name, smooth):
-    fast = fitted(name, smooth)
+def reference(given):
+    """The textbook program, run until it passes every check: an unconverged reference would excuse anything."""
     with warnings.catch_warnings(action="ignore", category=ph.ConvergenceWarning):
-        slow = case(name, smooth).textbook().fit(data={"keep_log_lik": 0}, adapt_delta=0.9)
+        for thin, adapt_delta in ((1, 0.9), (4, 0.99), (16, 0.999)):
+            fit = given.textbook().fit(data={"keep_log_lik": 0}, adapt_delta=adapt_delta, thin=thin, max_treedepth=13)
+            if fit.diagnostics.ok:
+                return fit
+    pytest.fail(f"The reference did not converge. {fit.diagnostics}")
+
+
+@pytest.mark.stan
+@pytest.mark.parametrize("name, smooth", [*((name, False) for name in MODELS), ("hsar", True), ("flood", True)])
+def test_a_fresh_fit_passes_agrees_with_the_saved_one_and_loads_whole(name, smooth, tmp_path):
+    fit = sampled(name, smooth)
+    assert fit.diagnostics.ok and dict(fit.posterior["sigma"].sizes) == {"chain": 4, "draw": fit.problem.default_draws}
+    assert np.abs(np.concatenate(list(z_scores(fit, fitted(name, smooth))))).max() < 4.5
+    fit.save(tmp_path / "fit.nc")
+    loaded, rows = ph.load(tmp_path / "fit.nc"), case(name, smooth).sales[:20]
+    xr.testing.assert_equal(loaded.idata, fit.idata)
+    pd.testing.assert_frame_equal(loaded.predict(rows), fit.predict(rows), rtol=1e-9)
+    assert (repr(loaded), loaded.record) == (repr(fit), fit.record)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name, smooth", [*((name, False) for name in MODELS), ("hsar", True)])
+def test_posterior_agrees_with_the_textbook_program(name, smooth, monkeypatch):
+    monkeypatch.setattr("pyhedonic.problems.prefit._LOOSE", np.inf if name in SPATIAL else prefit._LOOSE)
+    fast = case(name, smooth).fit()
+    assert next(iter(fast.record.stan_source)) == f"{name}.stan"
+    slow = reference(case(name, smooth))
     assert fast.diagnostics.ok
     z = list(z_scores(fast, slow))
     assert np.abs(np.concatenate(z)).max() < 4.5
@@ -36,15 +62,15 @@ def test_labels_follow_the_formula_and_ids():
     ]
     assert posterior["term"].values.tolist() == ["x1", "x2"]
     assert posterior["area"].values.tolist() == list(range(1, 41))
-    assert dict(posterior["sigma"].sizes) == {"chain": 4, "draw": 1000}
 
 
+@pytest.mark.slow
 def test_hedonic_matches_least_squares():
     import statsmodels.formula.api as smf
 
     given = awkward("hedonic")
     rows = given.sales.merge(given.areas.assign(z1=given.areas["z1"] - given.areas["z1"].mean()))
-    ols, table = smf.ols("np.log(price) ~ x1 + x2 + z1", rows).fit(), fitted("hedonic").summary().iloc[:4]
+    ols, table = smf.ols("np.log(price) ~ x1 + x2 + z1", rows).fit(), sampled("hedonic").summary().iloc[:4]
     assert np.abs((table["mean"].to_numpy() - ols.params) / ols.bse).max() < 0.06
     np.testing.assert_allclose(table["sd"], ols.bse, rtol=0.06)
 
@@ -59,18 +85,6 @@ def test_summary_gives_percent_effects_and_arviz_agrees():
     assert table.loc["beta[x1]", "upper"] == pytest.approx(np.quantile(slope, 0.95))
     assert np.isnan(fitted("hsar").summary().loc["gamma[z1]", "percent"])
     assert "All sampler checks passed" in repr(fit) and "8 with no sale" in repr(fit)
-
-
-def test_a_logged_term_is_quoted_per_one_percent():
-    row = (
-        awkward("multilevel")
-        .but(formula="log10(price) ~ log(x1 + 5) + log(exp(x2))")
-        .fit()
-        .summary()
-        .loc["beta[log(exp(x2))]"]
-    )
-    assert row["percent_per"] == "+1%"
-    assert row["percent_upper"] == pytest.approx(100 * (10 ** (row["upper"] * np.log(1.01)) - 1))
 
 
 def test_arviz_plots_take_the_tree():
@@ -96,19 +110,21 @@ def test_per_sale_groups(name):
     assert "log_likelihood" not in fit.idata
 
 
+@pytest.mark.slow
 def test_the_seed_fixes_the_draws_whatever_the_row_order_and_nothing_is_changed():
     given, rng = awkward("hsar"), np.random.default_rng(0)
     shuffled = given.but(
         sales=given.sales.sample(frac=1, random_state=rng), areas=given.areas.sample(frac=1, random_state=rng)
     )
     before = shuffled.sales.copy(), shuffled.areas.copy()
-    xr.testing.assert_equal(shuffled.fit().posterior, fitted("hsar").posterior)
+    xr.testing.assert_equal(shuffled.fit().posterior, sampled("hsar").posterior)
     pd.testing.assert_frame_equal(shuffled.sales, before[0])
     pd.testing.assert_frame_equal(shuffled.areas, before[1])
     assert given.options["weights"].transform == "O"
-    assert not given.fit(seed=2).posterior["rho"].equals(fitted("hsar").posterior["rho"])
+    assert not given.fit(seed=2).posterior["rho"].equals(sampled("hsar").posterior["rho"])
 
 
+@pytest.mark.slow
 def test_currency_and_units_change_only_their_coefficients():
     given = awkward("hsdm")
     sales = given.sales.assign(price=given.sales["price"] * 1000, x2=given.sales["x2"] * 1e4)
@@ -117,9 +133,10 @@ def test_currency_and_units_change_only_their_coefficients():
     posterior["beta"].loc[{"term": "x2"}] *= 1e4
     for name in ("intercept", "alpha"):
         posterior[name].values -= np.log(1000)
-    assert np.abs(np.concatenate(list(z_scores(changed, fitted("hsdm"))))).max() < 4.5
+    assert np.abs(np.concatenate(list(z_scores(changed, sampled("hsdm"))))).max() < 4.5
 
 
+@pytest.mark.slow
 def test_large_tight_responses_lose_no_digits():
     rng = np.random.default_rng(0)
     sales = pd.DataFrame({"x": rng.normal(size=500), "area": np.arange(500) % 5})
@@ -130,6 +147,7 @@ def test_large_tight_responses_lose_no_digits():
     np.testing.assert_allclose(table["sd"][:2], 0.01 / np.sqrt(500), rtol=0.15)
 
 
+@pytest.mark.slow
 def test_priors_are_set_in_the_users_units():
     priors = {
         "beta": {"x1": ph.priors.Normal(0.5, 1e-4)},
@@ -153,6 +171,7 @@ def small_market(links, sold, count=30):
     return {"sales": sales, "areas": areas, "area": "area", "weights": graph(links), "seed": 1}
 
 
+@pytest.mark.slow
 def test_an_island_is_named_and_has_no_spillover():
     with pytest.warns(ph.DataWarning, match="Islands.*'e'"):
         fit = ph.fit(
@@ -166,6 +185,7 @@ def test_an_island_is_named_and_has_no_spillover():
     assert np.abs(fit.impacts("each")["indirect"].sel(area="e")).max() < 1e-9
 
 
+@pytest.mark.slow
 def test_an_empty_area_stays_and_is_less_certain():
     fit = ph.fit("hsar", "log(price) ~ x", **small_market({"a": "b", "b": "ac", "c": "b"}, "ac"))
     found = fit.predict(pd.DataFrame({"area": list("abc"), "x": 0.0}))
@@ -173,6 +193,7 @@ def test_an_empty_area_stays_and_is_less_certain():
     assert width[1] > 1.5 * max(width[0], width[2])
 
 
+@pytest.mark.slow
 def test_failed_checks_are_reported_plainly():
     with pytest.warns(ph.ConvergenceWarning, match="Do not trust"):
         fit = awkward("hsar").fit(draws=40, max_treedepth=1)
@@ -191,6 +212,7 @@ def test_energy_check_has_the_right_direction():
     assert replace(checks, e_bfmi=0.31).ok and "E-BFMI" in replace(checks, e_bfmi=0.29).problems[0]
 
 
+@pytest.mark.slow
 def test_progress_bars_show_on_request(capfd):
     awkward("hedonic").fit(progress=False)
     assert "chain" not in capfd.readouterr().err

@@ -38,7 +38,8 @@ def test_quantiles_are_those_of_the_predictive_mixture(name):
                 np.mean(mean if dense.is_flood else np.exp(mean + p["sigma"] ** 2 / 2)), rel=1e-3
             )
     assert ("mean" in found) == (name != "hsar_robust") and found.index.equals(sales.index)
-    drawn = fit.predict_draws(sales[:2]).quantile([0.5, 0.1, 0.9], ("chain", "draw")).T
+    drawn = np.concatenate([flat(fit.predict_draws(sales[:2], seed=seed)) for seed in range(8)])
+    drawn = np.quantile(drawn, [0.5, 0.1, 0.9], axis=0).T
     np.testing.assert_allclose(drawn, found[ENDS][:2], rtol=0.04)
 
 
@@ -68,12 +69,12 @@ def test_transforms_are_undone(left, price):
 
 def test_a_row_is_the_same_alone_or_in_a_batch():
     given = awkward("multilevel")
-    fit = given.but(formula="log(price) ~ scale(x1) + s(x2) + poly(x1 * x2, 2) | center(z1)").fit()
+    fit = given.but(formula="log(price) ~ scale(x1) + s(x2) + poly(x1 * x2, 2) | center(z1)").sketch()
     rows = given.sales.drop(columns="price").set_axis(["same"] * len(given.sales))
     pd.testing.assert_frame_equal(fit.predict(rows.iloc[[7]]), fit.predict(rows).iloc[[7]], rtol=1e-9)
     assert fit.predict(rows[:2].assign(x2=[0, 50]))["extrapolated"].tolist() == [False, True]
     with pytest.raises(ph.InputError, match="depends on other rows"):
-        given.but(formula="log(price) ~ I(x1 - x1.mean())").fit().predict(rows)
+        given.but(formula="log(price) ~ I(x1 - x1.mean())").sketch().predict(rows)
 
 
 def test_unseen_levels_are_refused_unless_pooled():
@@ -82,7 +83,7 @@ def test_unseen_levels_are_refused_unless_pooled():
         kind=np.resize(list("ab"), 280), year=2000 + np.arange(280) // 70, month=np.arange(280) % 7
     )
     sales["price"] *= np.exp(np.sin(sales["month"]) / 2)
-    fit = given.but(formula="log(price) ~ x1 + kind + C(year) + re(month)", sales=sales).fit()
+    fit = given.but(formula="log(price) ~ x1 + kind + C(year) + re(month)", sales=sales).sketch()
     for change, message in (
         ({"kind": "z"}, "'kind' has the level 'z'"),
         ({"year": 2004}, "'year' has the level 2004"),
@@ -177,6 +178,7 @@ def test_ratio_study_matches_assesspy(seed):
         assert found.loc[name, ["cod", "prd", "prb"]].tolist() == pytest.approx(theirs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split, model", [("random", "hsar"), ("areas", "multilevel"), ("next-period", "hsar")])
 def test_backtests_never_see_what_they_predict(split, model):
     market = ph.simulate.market(model, sales=1500, areas=60, seed=1)
@@ -203,7 +205,9 @@ def test_new_rows_are_read_as_the_fitted_kinds():
     typed = plain.astype({"year": "category", "pool": bool, "shed": int}).assign(
         zone=plain["zone"].map("{:02d}".format)
     )
-    fit = given.but(formula="log(price) ~ year + C(pool) + C(shed) + I(zone == '01') + I(x1 > 10)", sales=typed).fit()
+    fit = given.but(
+        formula="log(price) ~ year + C(pool) + C(shed) + I(zone == '01') + I(x1 > 10)", sales=typed
+    ).sketch()
     pd.testing.assert_frame_equal(fit.predict(plain), fit.predict(typed))
     for change, message in (
         ({"x1": "11"}, "must hold numbers"),
@@ -213,7 +217,7 @@ def test_new_rows_are_read_as_the_fitted_kinds():
         with pytest.raises(ph.InputError, match=message):
             fit.predict(plain.assign(**change))
     with pytest.raises(ph.InputError, match="depends on other rows"):
-        given.but(formula="log(price) ~ minimum(x1, x1.quantile(0.99))").fit().predict(plain)
+        given.but(formula="log(price) ~ minimum(x1, x1.quantile(0.99))").sketch().predict(plain)
 
 
 def test_points_may_lie_in_old_or_new_polygons():
@@ -225,6 +229,7 @@ def test_points_may_lie_in_old_or_new_polygons():
     pd.testing.assert_frame_equal(fit.predict(points, new), fit.predict(points.assign(area=[99, 4, 99]), new))
 
 
+@pytest.mark.slow
 def test_a_backtest_may_pool_the_period():
     given = awkward("hedonic")
     sales = given.sales.assign(year=2000 + np.arange(280) % 3)

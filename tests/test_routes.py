@@ -27,6 +27,7 @@ def always_sampled(monkeypatch):
     monkeypatch.setattr(prefit, "_LOOSE", np.inf)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "market",
     [
@@ -45,6 +46,7 @@ def test_effects_restored_in_python_are_stans(market, always_sampled, stretching
     xr.testing.assert_allclose(restored.posterior, printed.posterior, rtol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name, smooth", [*((name, False) for name in SPATIAL), ("hsar", True)])
 def test_both_routes_give_one_posterior(name, smooth, monkeypatch):
     monkeypatch.setattr(prefit, "_LOOSE", np.inf)
@@ -102,6 +104,7 @@ def test_an_inaccurate_table_is_refined_or_not_used(monkeypatch):
     assert problem.route().program is None
 
 
+@pytest.mark.slow
 def test_many_sales_in_few_areas_give_the_posterior_of_the_area_means():
     """With sigma all but known and the means all but exact, tau and rho have a two-dimensional integral."""
     market = ph.simulate.market(sales=400_000, areas=5, sale_terms=0, area_terms=0, seed=1)
@@ -130,6 +133,7 @@ CORNERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("corner", CORNERS)
 @pytest.mark.parametrize("name", ["multilevel", "hsar", "hcar"])
 def test_hard_corners_pass_under_defaults(name, corner):
@@ -137,6 +141,7 @@ def test_hard_corners_pass_under_defaults(name, corner):
     assert ph.fit(name, market.formula, market.sales, market.areas, area="area", seed=1).diagnostics.ok
 
 
+@pytest.mark.slow
 def test_a_marginal_fit_repeats_whatever_the_cores_and_survives_saving(monkeypatch, tmp_path):
     fit = awkward("hsdm", areas=9).fit()
     assert program(fit) == "spatial_marginal.stan"
@@ -146,6 +151,7 @@ def test_a_marginal_fit_repeats_whatever_the_cores_and_survives_saving(monkeypat
     xr.testing.assert_allclose(ph.load(tmp_path / "fit.nc").dic(), fit.dic())
 
 
+@pytest.mark.slow
 def test_reruns_are_noted_and_can_be_replayed(monkeypatch):
     market = ph.simulate.market(sales=3000, areas=60, seed=1)
     fit = partial(ph.fit, "hsar", market.formula, market.sales, market.areas, area="area", seed=1)

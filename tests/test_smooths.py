@@ -84,6 +84,7 @@ def test_curves_continue_straight():
     np.testing.assert_allclose(slopes, slopes[[0, 0, 0]], atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["hedonic", "hsem"])
 def test_known_shapes_are_recovered(model):
     market, rng = ph.simulate.market(model, sales=2500, areas=40, seed=1, beta=0), np.random.default_rng(1)

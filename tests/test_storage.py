@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from cases import MODELS, awkward, case, fitted
+from cases import MODELS, SAVED, awkward, case, fitted
+from dateutil import tz
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -39,22 +40,30 @@ def test_a_loaded_fit_is_whole(name, smooth, tmp_path, monkeypatch):
     sorted(Path(__file__).with_name("saved").glob("*/*.nc")),
     ids=lambda f: f"{f.parent.name}/{f.stem}",
 )
-def test_files_of_every_format_still_open(file):
+def test_files_of_every_format_still_open(file, tmp_path):
     fit, answers = ph.load(file), json.loads(file.with_name("answers.json").read_text())[file.stem]
-    assert fit.predict(fit.problem.design.sales[:3])["median"].tolist() == pytest.approx(answers["median"], rel=1e-6)
+    fit.save(tmp_path / "again.nc")
+    for loaded in (fit, ph.load(tmp_path / "again.nc")):
+        homes = loaded.problem.design.sales[:3]
+        if answers["median"]:
+            assert loaded.predict(homes)["median"].tolist() == pytest.approx(answers["median"], rel=1e-6)
+        else:  # its formula has changed its meaning
+            with pytest.raises(ph.InputError, match=r"worked out one of its terms wrongly.*Fit it again"):
+                loaded.predict(homes)
+        assert "intercept" in repr(loaded) and loaded.area_table()["level"].notna().any()
     assert fit.dic()["dic"].values[:2].tolist() == pytest.approx(answers["dic"], rel=1e-6)
     assert fit.loo().elpd == pytest.approx(answers["elpd"], abs=0.01)
 
 
 def test_every_model_has_a_file_of_the_current_format():
-    assert {file.stem for file in Path(__file__).with_name("saved").glob(f"format-{storage.FORMAT}/*.nc")} == set(
+    assert {file.stem for file in Path(__file__).with_name("saved").glob(f"format-{storage.FORMAT}/*.nc")} >= set(
         ph.zoo.MODELS
     )
 
 
 def test_other_tools_open_it_and_unused_columns_stay_out(tmp_path):
     given = awkward("hsar")
-    given.but(sales=given.sales.assign(owner="PRIVATE"), areas=given.areas.assign(note="PRIVATE")).fit().save(
+    given.but(sales=given.sales.assign(owner="PRIVATE"), areas=given.areas.assign(note="PRIVATE")).sketch().save(
         tmp_path / "a.nc"
     )
     assert b"PRIVATE" not in (tmp_path / "a.nc").read_bytes()
@@ -76,12 +85,16 @@ def test_other_tools_open_it_and_unused_columns_stay_out(tmp_path):
         (pd.cut(np.arange(280), 3), pd.Index([0] * 280)),
         (pd.array(np.resize(["é/1", "007"], 280), dtype="string"), pd.RangeIndex(5, 285)),
         (pd.date_range("2020", periods=2).repeat(140), pd.RangeIndex(280)),
+        *(
+            (pd.date_range("2020", periods=2, tz=zone).repeat(140), pd.date_range("2020", periods=280, tz=zone))
+            for zone in (tz.gettz("Europe/Paris"), tz.UTC, tz.tzoffset(None, -3600))
+        ),
     ],
 )
 def test_column_and_index_types_survive(kind, index, tmp_path):
     given = awkward("hedonic")
     sales = given.sales.assign(kind=kind).set_axis(index)
-    fit = given.but(formula="log(price) ~ C(kind) * x1", sales=sales).fit()
+    fit = given.but(formula="log(price) ~ C(kind) * x1", sales=sales).sketch()
     fit.save(tmp_path / "a.nc")
     loaded = ph.load(tmp_path / "a.nc")
     pd.testing.assert_frame_equal(loaded.predict(sales), fit.predict(sales))
@@ -108,10 +121,30 @@ def test_cut_off_foreign_and_newer_files(tmp_path):
             ph.load(tmp_path / f"{name}.nc")
 
 
+@given(st.floats(0, 1), st.sampled_from([1, 4096]))
+def test_any_damage_is_refused(tmp_path, place, length):
+    content = bytearray((SAVED / f"format-{storage.FORMAT}" / "hedonic.nc").read_bytes())
+    at = int(place * (len(content) - length))
+    content[at : at + length] = [content[at] ^ 1] if length == 1 else [1, *bytes(length - 1)]
+    (tmp_path / "a.nc").write_bytes(content)
+    with pytest.raises(ph.InputError, match="damaged"):
+        ph.load(tmp_path / "a.nc")
+
+
+def test_a_hole_in_the_draws_of_format_1_is_refused(tmp_path):
+    content = bytearray((SAVED / "format-1" / "hsar.nc").read_bytes())
+    alpha = xr.load_datatree(SAVED / "format-1" / "hsar.nc")["posterior"]["alpha"].to_numpy()
+    at = content.index(alpha.tobytes()[:64])
+    content[at : at + 4096] = bytes(4096)
+    (tmp_path / "a.nc").write_bytes(content)
+    with pytest.raises(ph.InputError, match=r"damaged.*alpha is blank"):
+        ph.load(tmp_path / "a.nc")
+
+
 def test_what_could_not_be_loaded_is_not_saved(tmp_path):
     (target := tmp_path / "fit.nc").write_text("earlier")
     with pytest.raises(ph.InputError, match=r"only known transforms.*x1.clip"):
-        awkward("hedonic").but(formula="log(price) ~ I(x1.clip(9))").fit().save(target)
+        awkward("hedonic").but(formula="log(price) ~ I(x1.clip(9))").sketch().save(target)
     assert target.read_text() == "earlier" and list(tmp_path.iterdir()) == [target]
 
 
@@ -175,7 +208,7 @@ def wrapped(core, wrappers):
 @pytest.mark.parametrize("core", UNKNOWN)
 @given(wrappers=WRAPPERS)
 def test_the_guard_finds_unknown_code_at_any_depth(core, wrappers):
-    with pytest.raises(ph.InputError):
+    with pytest.raises(ph.InputError, match=r"only known transforms|Cannot read the formula|Formulas here have no"):
         Formula.parse(wrapped(core, wrappers)).require_harmless("")
 
 

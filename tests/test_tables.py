@@ -32,7 +32,7 @@ def patterned(model):
 
 @cache
 def fit_of(model):
-    return patterned(model).fit()
+    return patterned(model).sketch()
 
 
 def columns_of(given, vectors=None):
@@ -111,7 +111,7 @@ def test_selection_matches_a_refit_for_every_candidate(select, penalty):
 
 def test_selecting_nothing_is_the_multilevel_model():
     given = awkward("multilevel").but(model=ph.zoo.MESF(select="bic", threshold=1))
-    fit = given.fit()
+    fit = given.sketch()
     assert "0 of 1 candidate" in repr(fit) and (fit.effects()["filter"] == 0).all()
     assert ph.tables.reml(fit).statistics["aic"] == pytest.approx(
         ph.tables.reml(fitted("multilevel")).statistics["aic"]
@@ -168,7 +168,7 @@ def test_clusters_find_a_dear_and_a_cheap_side():
     given = patterned("multilevel")
     east = (given.areas.centroid.x / 2500).to_numpy()[given.sales["area"] - 1]
     sales = given.sales.assign(price=given.sales["price"] ** 0.1 * 1e5 * (1 + east))
-    table = ph.tables.clusters(given.but(sales=sales[sales["area"] != 15]).fit())
+    table = ph.tables.clusters(given.but(sales=sales[sales["area"] != 15]).sketch())
     x = table.centroid.x.groupby(table["cluster"]).mean()
     assert x["low-low"] < x["not significant"] < x["high-high"]
     assert table.index[table["cluster"] == "no sale"].tolist() == [15]
@@ -177,11 +177,12 @@ def test_clusters_find_a_dear_and_a_cheap_side():
 def test_generalised_vif_is_shared_by_a_terms_columns():
     given = patterned("hedonic")
     sales = given.sales.assign(band=pd.cut(given.sales["x1"] + given.sales["x2"], 3, labels=list("abc")))
-    table = ph.tables.vif(given.but(formula="log(price) ~ band + x1", sales=sales).fit())
+    table = ph.tables.vif(given.but(formula="log(price) ~ band + x1", sales=sales).sketch())
     R = np.corrcoef(np.c_[pd.get_dummies(sales["band"]).iloc[:, 1:], sales["x1"]].astype(float).T)
     np.testing.assert_allclose(table["term_vif"], np.linalg.det(R[:2, :2]) / np.linalg.det(R))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["multilevel", "hsdm", "hcar", "hsar_robust"])
 def test_simulated_parameters_are_recovered(name):
     market = ph.simulate.market(name, sales=3000, areas=120, empty=0.1, seed=1)

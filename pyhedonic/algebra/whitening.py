@@ -101,4 +101,4 @@ def coefficient_map(
     stretch = probes.linear(np.zeros(len(upper)), spreads)
     if penalised is None:
         return centre, stretch, root, np.zeros((0, 0)), np.zeros(0)
-    return centre, stretch, rotation, middle.precision, penalised
+    return centre, stretch, rotation, (middle.precision + middle.precision.T) / 2, penalised

@@ -10,7 +10,7 @@ from pyhedonic.algebra.curves import kumaraswamy
 from pyhedonic.algebra.sums import add_by_area
 from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, require_choice, some
-from pyhedonic.inputs import columns
+from pyhedonic.inputs import columns, kinds
 from pyhedonic.limits import require_within
 from pyhedonic.problems.base import Draws
 from pyhedonic.problems.flood import FloodProblem
@@ -61,7 +61,8 @@ class _Valuation:
         self.problem, self.seed = _problem(fit), fit.record.seed
         table = self.problem.design.sales if properties is None else properties
         self.targets = Targets(self.problem, table, None, needs_exposure=False)
-        self.table, self.size = self.targets.table, self.problem.floor_areas(table, "properties")
+        self.problem.require_price_per_area()
+        self.table, self.size = self.targets.table, self.problem.floor_areas(self.targets.table, "properties")
         total = fit.diagnostics.chains * fit.diagnostics.draws
         thin = max(1, min(len(table) * total // _CELLS, total // _FEWEST_DRAWS)) if thin is None else thin
         self.posterior, self.draws = fit.thinned(thin, "A loss")
@@ -217,8 +218,9 @@ def yearly_losses(
     Both values use that year's market, so the loss is the water's alone. `properties` has one row a
     property and year. A row counts if its property also has one for the table's year before.
     """
+    properties = _problem(fit).design.named(properties, "properties")
     keys = columns.complete(properties, [property_id, year], "properties")
-    steps = pd.factorize(keys[year], sort=True)[0]
+    steps, periods = kinds.in_time_order(keys[year])
     index = pd.MultiIndex.from_arrays([keys[property_id], steps])
     if not index.is_unique:
         repeated = keys[property_id][index.duplicated()].unique()
@@ -227,6 +229,7 @@ def yearly_losses(
     if not (counted := earlier >= 0).any():
         raise InputError(f"No property has rows for two successive values of {year!r}. Give one row a year for each.")
     valuation = _Valuation(fit, properties[counted], thin)
+    valuation.table = valuation.table.assign(**{year: pd.Categorical.from_codes(steps[counted], periods, True)})
     shares = valuation.problem.exposure_of(properties, "properties")
     groups = [year, *columns.names(by)]
     return valuation.totals(shares[counted], shares[earlier[counted]], groups)

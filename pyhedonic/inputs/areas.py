@@ -9,18 +9,22 @@ from scipy import sparse
 
 from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, some, suggest
-from pyhedonic.inputs import columns, ids, weights
+from pyhedonic.inputs import columns, ids
 from pyhedonic.inputs import geometry as geo
 from pyhedonic.limits import require_within
 
 
 @dataclass(frozen=True)
 class Areas:
-    """`paths` has one row an area, on its label, and one column a level of nesting, outermost first."""
+    """`paths` has one row an area, on its label, and one column a level of nesting, outermost first.
+
+    `source` is the user's whole table in this order, on its row numbers. It is kept only while weights are matched.
+    """
 
     paths: pd.DataFrame
     table: pd.DataFrame
     geometry: gpd.GeoSeries | None
+    source: pd.DataFrame | None = None
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -78,8 +82,8 @@ def with_id_columns(table: pd.DataFrame, levels: list[str]) -> pd.DataFrame:
     return table
 
 
-def from_table(table: pd.DataFrame, levels: list[str], needed: list[str]) -> Areas:
-    """The areas in a user's table of them, with the columns that the formula needs."""
+def from_table(table: pd.DataFrame, levels: list[str], needed: list[str], like: pd.DataFrame | None = None) -> Areas:
+    """The areas in a user's table of them, with the columns that the formula needs, as the kinds in `like`."""
     table = with_id_columns(columns.require_table(table, "areas"), levels)
     require_within("areas", len(table))
     if levels[-1] not in table.columns and table.index.name is None:
@@ -90,7 +94,7 @@ def from_table(table: pd.DataFrame, levels: list[str], needed: list[str]) -> Are
                 f"If their index holds the ids, say so with areas.rename_axis({levels[-1]!r})."
             )
         table = table.assign(**{levels[-1]: table.index})
-    keys = columns.take(table, levels, "areas")
+    keys = columns.take(table, levels, "areas", ids=levels)
     if faults := columns.missing(keys):
         raise InputError(f"In the areas, {columns.describe(faults, table.index)}. Give every area an id.")
     paths = _sorted(keys)
@@ -103,14 +107,15 @@ def from_table(table: pd.DataFrame, levels: list[str], needed: list[str]) -> Are
     geometry = geo.find_geometry(table)
     return Areas(
         paths.set_axis(labels),
-        columns.take(table, needed, "areas").set_axis(labels),
+        columns.take(table, needed, "areas", like=like).set_axis(labels),
         None if geometry is None else geometry.set_axis(labels),
+        table.set_axis(paths.index),
     )
 
 
-def from_rows(rows: pd.DataFrame, levels: list[str], needed: list[str]) -> Areas:
+def from_rows(rows: pd.DataFrame, levels: list[str], needed: list[str], like: pd.DataFrame | None = None) -> Areas:
     """The areas that some rows mention. Area terms are read from the rows, and must agree."""
-    distinct = columns.take(rows, levels + needed, "sales").drop_duplicates()
+    distinct = columns.take(rows, levels + needed, "sales", like=like).drop_duplicates()
     distinct = distinct.assign(**{level: _relabelled(distinct[level]) for level in levels}).drop_duplicates()
     for name in needed:
         pairs = distinct[list(dict.fromkeys([*levels, name]))].drop_duplicates()
@@ -119,7 +124,7 @@ def from_rows(rows: pd.DataFrame, levels: list[str], needed: list[str]) -> Areas
                 f"{name!r} is an area term, but varies within the areas {some(pairs[levels[-1]][varies].unique())}. "
                 "Move it before the '|', or pass `areas` with one value an area."
             )
-    return replace(from_table(distinct, levels, needed), geometry=None)
+    return replace(from_table(distinct, levels, needed, like), geometry=None, source=None)
 
 
 def assign(rows: pd.DataFrame, areas: Areas | None, levels: list[str]) -> tuple[pd.DataFrame, columns.Faults]:
@@ -136,9 +141,9 @@ def assign(rows: pd.DataFrame, areas: Areas | None, levels: list[str]) -> tuple[
     return rows, {"the location is missing or outside every area": position < 0} if (position < 0).any() else {}
 
 
-def filled(areas: Areas, W: sparse.csr_array) -> Areas:
-    """Missing numbers replaced by the mean of the neighbours that have one, ring by ring."""
-    table, C = areas.table.copy(), weights.binary(W)
+def filled(areas: Areas, C: sparse.csr_array) -> Areas:
+    """Missing numbers replaced by the mean of the neighbours in C that have one, ring by ring."""
+    table = areas.table.copy()
     for name in table.select_dtypes(float):
         values = table[name].to_numpy(copy=True)
         while (reached := np.isnan(values) & ((count := C @ ~np.isnan(values)) > 0)).any():

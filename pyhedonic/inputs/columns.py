@@ -1,21 +1,28 @@
 """Checks on the columns of a user's table."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
 from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, some, suggest
-from pyhedonic.inputs import ids
+from pyhedonic.inputs import kinds
+from pyhedonic.inputs.kinds import is_text
 
 # What is wrong, such as "'price' is missing", and the rows where it is.
 Faults = dict[str, Array]
 
+# What spreadsheets and statistical packages leave in a cell that has no value.
+_PLACEHOLDERS = {".", "#VALUE!", "#N/A", "#DIV/0!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"}
+_NUMBER = r"(?i)\W*\d[\d\s.,']*\W*|true|false"
+
 
 def require_table(table: object, what: str) -> pd.DataFrame:
     if not isinstance(table, pd.DataFrame):
-        raise InputError(f"The {what} must be a pandas DataFrame, not {type(table).__name__}.")
+        remedy = "Convert them with .to_pandas()." if hasattr(table, "to_pandas") else "Read a file with ph.read."
+        raise InputError(f"The {what} must be a pandas DataFrame, not {type(table).__name__}. {remedy}")
     return table
 
 
@@ -28,38 +35,52 @@ def require_columns(table: pd.DataFrame, columns: Iterable[str], what: str) -> N
             raise InputError(f"The {what} have several columns named {column!r}. Rename or drop the others.")
 
 
-def is_text(column: pd.Series) -> bool:
-    return column.dtype == object or isinstance(column.dtype, pd.StringDtype)
+def folded(name: object) -> str:
+    """A header without its letter case, and with spaces as underscores."""
+    return re.sub(r"[\s_]+", "_", str(name).strip().casefold())
 
 
-def plain(column: pd.Series) -> pd.Series:
-    """The column in the NumPy type that formulas treat predictably."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.cat.remove_unused_categories()
-    if column.dtype == object:
-        column = column.infer_objects()
-    if is_text(column):
-        return column.astype(object)
-    kind = {"b": bool, "i": np.int64, "u": np.int64, "f": np.float64}.get(column.dtype.kind)
-    if kind is None:
-        return column
-    return column.astype(np.float64 if column.hasnans else kind)
+def headers_as(labels: Sequence[object], wanted: Sequence[str], source: str) -> list[object]:
+    """Headers that differ from a wanted name only in case, spaces or underscores take that name."""
+    labels = list(labels)
+    for name in wanted:
+        alike = [k for k, label in enumerate(labels) if label == name] or [
+            k for k, label in enumerate(labels) if folded(label) == folded(name) and label not in wanted
+        ]
+        if len(alike) > 1:
+            raise InputError(f"{source} has several columns that could be {name!r}. Rename or remove the others.")
+        labels = [name if k in alike else label for k, label in enumerate(labels)]
+    return labels
 
 
-def take(table: pd.DataFrame, columns: Iterable[str], what: str) -> pd.DataFrame:
-    """A plain copy of some columns."""
+def take(
+    table: pd.DataFrame, columns: Iterable[str], what: str, ids: Collection[str] = (), like: pd.DataFrame | None = None
+) -> pd.DataFrame:
+    """The door: a copy of some columns, each as one of the plain kinds.
+
+    `ids` keep their spelling, to be matched with a list of them. Columns that `like` has become its kinds.
+    """
     columns = list(dict.fromkeys(columns))
     require_columns(table, columns, what)
-    return pd.DataFrame({name: plain(table[name]) for name in columns}, index=table.index)
+
+    def converted(name: str) -> pd.Series:
+        if like is not None and name in like:
+            return kinds.like(table[name], like[name])
+        return kinds.stored(table[name]) if name in ids else kinds.plain(table[name])
+
+    return pd.DataFrame({name: converted(name) for name in columns}, index=table.index)
 
 
 def missing(table: pd.DataFrame) -> Faults:
-    """Empty cells, blank text and infinities, by column."""
+    """Empty cells, blank text, spreadsheets' errors and infinities, by column."""
     faults = {}
     for name, column in table.items():
         absent = column.isna()
-        if is_text(column):
-            absent |= column.isin([v for v in column.unique() if isinstance(v, str) and not v.strip()])
+        if is_text(column) or isinstance(column.dtype, pd.CategoricalDtype):
+            texts = [value for value in column.unique() if isinstance(value, str)]
+            absent |= column.isin([text for text in texts if not text.strip()])
+            if marks := [text for text in texts if text.strip() in _PLACEHOLDERS]:
+                faults[f"{name!r} has {some(marks)} for a value"] = column.isin(marks).to_numpy()
         faults[f"{name!r} is missing"] = absent.to_numpy()
         if column.dtype.kind == "f":
             faults[f"{name!r} is infinite"] = np.isinf(column.to_numpy())
@@ -80,20 +101,41 @@ def refuse(faults: Faults, index: pd.Index, what: str) -> None:
         raise InputError(f"In the {what}, {describe(faults, index)}. Correct or remove those rows.")
 
 
+def looks_numeric(column: pd.Series) -> Array:
+    """Which rows of text hold a number, however it is punctuated."""
+    codes, distinct = pd.factorize(column)
+    return np.array([*(bool(re.fullmatch(_NUMBER, str(value))) for value in distinct), True])[codes]
+
+
+def strays(column: pd.Series) -> str:
+    """For a message: the cells that keep a column of text from being numbers."""
+    odd = column[~looks_numeric(column)]
+    if odd.empty:
+        unread = pd.to_numeric(column.astype(str), errors="coerce").isna() & column.notna()
+        return some((column[unread] if unread.any() else column.dropna()).unique())
+    return f"{some(odd.unique())} (in row{'s' * (len(odd) > 1)} {some(odd.index, len(odd))})"
+
+
 def require_numeric(column: pd.Series) -> None:
     if column.dtype.kind not in "biuf":
-        values = column.dropna().drop_duplicates()
-        odd = values[pd.to_numeric(values.astype(str), errors="coerce").isna()]
+        held = f"{strays(column)} as text" if is_text(column) else f"{some(column.dropna().unique())} as {column.dtype}"
         raise InputError(
-            f"{column.name!r} must hold numbers, but holds {some(odd if len(odd) else values)} as "
-            f"{'text' if is_text(column) else column.dtype}. Convert it, for instance with pandas.to_numeric."
+            f"{column.name!r} must hold numbers, but holds {held}. Correct or convert it, as with pandas.to_numeric."
         )
 
 
-def complete(table: pd.DataFrame, columns: Iterable[str], what: str) -> pd.DataFrame:
-    """Columns in which nothing may be missing."""
-    chosen = take(table, columns, what)
+def complete(
+    table: pd.DataFrame, columns: Iterable[str], what: str, ids: Collection[str] = (), like: pd.DataFrame | None = None
+) -> pd.DataFrame:
+    """As `take`, for columns in which nothing may be missing."""
+    chosen = take(table, columns, what, ids, like)
     refuse(missing(chosen), table.index, what)
+    for name in chosen.columns.intersection([] if like is None else like.columns):
+        assert like is not None
+        if like[name].dtype.kind in "biuf":
+            require_numeric(chosen[name])
+        elif like[name].dtype.kind == "M" and chosen[name].dtype.kind != "M":
+            raise InputError(f"{name!r} must hold dates, as when fitted. Convert it with pandas.to_datetime.")
     return chosen
 
 
@@ -128,25 +170,10 @@ def positive(table: pd.DataFrame, column: str, what: str) -> Array:
     return values
 
 
-def typed_like(table: pd.DataFrame, fitted: pd.DataFrame) -> pd.DataFrame:
-    """New rows with each shared column as the kind that was fitted, so that terms mean the same for them."""
-
-    def converted(column: pd.Series, model: pd.Series) -> pd.Series:
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            column = plain(column.astype(object))
-        if model.dtype.kind in "biuf":
-            require_numeric(column)
-            flags = "b" in (model.dtype.kind, column.dtype.kind) and column.isin([0, 1]).all()
-            return column.astype(model.dtype) if flags else column
-        if model.dtype.kind == "M" and column.dtype.kind != "M":
-            raise InputError(f"{column.name!r} must hold dates, as when fitted. Convert it with pandas.to_datetime.")
-        if is_text(model) and column.dtype.kind in "iuf":
-            known = pd.Index(model.unique())
-            position = ids.locate(column, known)
-            return column.astype(object).where(position < 0, known.to_numpy()[position])
-        if isinstance(model.dtype, pd.CategoricalDtype):  # new levels stay, to be reported by name
-            levels = list(dict.fromkeys([*model.cat.categories, *column.unique()]))
-            return column.astype(pd.CategoricalDtype(levels, model.cat.ordered))
-        return column
-
-    return table.assign(**{name: converted(table[name], fitted[name]).array for name in table if name in fitted})
+def differing(new: pd.Series, old: pd.Series) -> Array:
+    """Where a value is present, and is not the old one in that position but for rounding."""
+    if new.dtype.kind in "biuf" and old.dtype.kind in "biuf":
+        same = np.isclose(new.to_numpy(dtype=float), old.to_numpy(dtype=float), rtol=1e-9, atol=0)
+    else:
+        same = new.to_numpy(dtype=object) == old.to_numpy(dtype=object)
+    return ~same & new.notna().to_numpy()

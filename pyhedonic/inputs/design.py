@@ -1,7 +1,7 @@
 """The checked design: everything a model needs from the user's tables, matched by id."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,7 @@ from scipy import sparse
 from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, some, tell
 from pyhedonic.inputs import areas as area_input
-from pyhedonic.inputs import columns, ids, terms
+from pyhedonic.inputs import columns, ids, screening, terms
 from pyhedonic.inputs import weights as weights_input
 from pyhedonic.inputs.areas import Areas
 from pyhedonic.inputs.formula import Formula, Part
@@ -19,22 +19,21 @@ from pyhedonic.inputs.terms import TermMatrix
 from pyhedonic.limits import require_within
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Design:
     """Sales keep the user's order and index, and hold only the columns that the model reads."""
 
     formula: Formula
     sales: pd.DataFrame
+    y: Array
     X: TermMatrix
     areas: Areas
     area_terms: TermMatrix
     W: sparse.csr_array | None
     notes: tuple[str, ...]
+    # Columns of the area terms that new rows may carry: the sales had none of that name with other values.
+    carried: tuple[str, ...] = ()
     rows: Array | slice = field(default_factory=lambda: slice(None))  # which of the user's rows were kept
-
-    @cached_property
-    def y(self) -> Array:
-        return self.formula.response.values(self.sales)
 
     @cached_property
     def area(self) -> Array:
@@ -61,6 +60,17 @@ class Design:
         assert self.W is not None
         return self.W
 
+    def named(self, table: pd.DataFrame, what: str) -> pd.DataFrame:
+        """A new table with its headers as the fit spells them, whatever their letter case."""
+        wanted = list(dict.fromkeys([*self.sales.columns, *self.areas.table.columns]))
+        labels = columns.headers_as(list(columns.require_table(table, what).columns), wanted, f"The table of {what}")
+        return table if labels == list(table.columns) else table.set_axis(labels, axis=1)
+
+    def prices(self, table: pd.DataFrame, what: str) -> Array:
+        """What other sales sold for, in the units that are predicted."""
+        rows = columns.complete(self.named(table, what), self.formula.left.columns, what, like=self.sales)
+        return self.formula.response.quantity(rows)
+
 
 def _row_faults(table: pd.DataFrame, parts: Sequence[Part]) -> columns.Faults:
     """Missing cells and, in the other rows, terms that have no finite value."""
@@ -75,7 +85,7 @@ def _row_faults(table: pd.DataFrame, parts: Sequence[Part]) -> columns.Faults:
 
 def checked_rows(table: pd.DataFrame, part: Part, fitted: pd.DataFrame, what: str) -> pd.DataFrame:
     """New rows' columns for a part of the formula: complete, and typed as in the fitted table."""
-    rows = columns.typed_like(columns.complete(table, part.columns, what), fitted)
+    rows = columns.complete(table, part.columns, what, like=fitted)
     columns.refuse(part.faults(rows), table.index, what)
     return rows
 
@@ -87,25 +97,22 @@ def _levels(area: str | Sequence[str]) -> list[str]:
     return levels
 
 
-def _usable_sales(
-    sales: pd.DataFrame, faults: columns.Faults, drop_invalid: bool, notes: list[str]
-) -> tuple[pd.DataFrame, Array | slice]:
-    if not faults:
-        return sales, slice(None)
-    found = columns.describe(faults, sales.index)
+def _usable(index: pd.Index, faults: columns.Faults, drop_invalid: bool, notes: list[str]) -> Array:
+    """Which sales have no fault, if the others may be dropped."""
+    found = columns.describe(faults, index)
     bad = np.any(list(faults.values()), axis=0)
     if bad.all():
         raise InputError(f"No sale is usable: {found}.")
     if not drop_invalid:
         raise InputError(f"In the sales, {found}. Correct those rows, or drop them with drop_invalid=True.")
-    notes.append(tell(f"Dropped {bad.sum():,} of {len(sales):,} sales: {found}."))
-    return columns.take(sales[~bad], sales.columns, "sales"), np.flatnonzero(~bad)
+    notes.append(tell(f"Dropped {bad.sum():,} of {len(index):,} sales: {found}."))
+    return ~bad
 
 
 def _usable_areas(areas: Areas, part: Part, W: sparse.csr_array | None, notes: list[str]) -> Areas:
     """The areas with every term present, filled from the neighbours in `W` if that is given."""
     if W is not None and (gaps := columns.missing(areas.table)):
-        areas = area_input.filled(areas, W)
+        areas = area_input.filled(areas, weights_input.binary(W))
         notes.append(tell(f"Filled from neighbours: {columns.describe(gaps, areas.ids, 'area')}."))
     if faults := _row_faults(areas.table, [part]):
         remedy = "" if W is not None else ", or fill missing numbers from neighbours with fill_areas=True"
@@ -147,31 +154,60 @@ def build(
     known = None if areas is None else area_input.from_table(areas, levels, parsed.area.columns)
 
     notes: list[str] = []
-    sales, faults = area_input.assign(sales, known, levels)
+    given, faults = area_input.assign(sales, known, levels)
     needed = [*parsed.left.columns, *parsed.sale.columns, *sale_columns, *levels]
-    sales = columns.take(sales, needed + (parsed.area.columns if known is None else []), "sales")
-    sales, kept = _usable_sales(sales, faults | _row_faults(sales, [parsed.left, parsed.sale]), drop_invalid, notes)
-    if known is None:
-        known = area_input.from_rows(sales, levels, parsed.area.columns)
+    needed += parsed.area.columns if known is None else []
+    spelled = [] if known is None else levels  # ids that are matched with a list of areas keep their spelling
+    rows, kept = columns.take(given, needed, "sales", spelled), np.arange(len(given))
+    if faults := faults | _row_faults(rows, [parsed.left, parsed.sale]):
+        kept = kept[_usable(rows.index, faults, drop_invalid, notes)]
+        rows = columns.take(rows.iloc[kept], needed, "sales", spelled)
 
-    W = None
+    known, W = known or area_input.from_rows(rows, levels, parsed.area.columns), None
     if needs_graph or (fill_areas and columns.missing(known.table)):
-        W = weights_input.matrix(graph, known.ids, known.geometry, row_standardize)
-    known = _usable_areas(known, parsed.area, W if fill_areas else None, notes)
-    if W is not None and needs_graph and len(alone := weights_input.islands(W)):
-        notes.append(tell(f"Islands, which have no neighbour: {some(known.ids[alone])}."))
-
+        W = weights_input.matrix(graph, known, row_standardize)
+    known = _usable_areas(replace(known, source=None), parsed.area, W if fill_areas else None, notes)
+    if W is not None and needs_graph:
+        require_within("pairs of links that share an area", int(np.sum(np.diff(W.indptr).astype(float) ** 2)))
+        if len(alone := weights_input.islands(W)):
+            notes.append(tell(f"Islands, which have no neighbour: {some(known.ids[alone])}."))
     area_terms = terms.learn(parsed.area, known.table)
     if area_terms.smooths:
         raise InputError(f"{area_terms.smooths[0].name} is among the area terms. Move it before the '|'.")
-    X = terms.learn(parsed.sale, sales)
-    require_within("areas times terms", len(known) * (X.width + area_terms.width))
-    design = Design(parsed, sales, X, known, area_terms, W if needs_graph else None, tuple(notes), kept)
+
+    design = _of_sales(parsed, rows, known, area_terms, W if needs_graph else None)
+    response = parsed.response
+    if gross := screening.gross_prices(response.name, response.quantity(rows), design.X, design.area, design.order):
+        usable = _usable(rows.index, gross, drop_invalid, notes)
+        kept, rows = kept[usable], columns.take(rows[usable], needed, "sales", spelled)
+        design = _of_sales(parsed, rows, design.areas, design.area_terms, design.W)
+    design.notes, design.rows = tuple(notes), kept
+    design.carried = _carried(design, given[given.columns.intersection(known.table.columns)].iloc[kept])
+    return design
+
+
+def _of_sales(
+    formula: Formula, sales: pd.DataFrame, areas: Areas, area_terms: TermMatrix, W: sparse.csr_array | None
+) -> Design:
+    X, y, level = terms.learn(formula.sale, sales), formula.response.values(sales), areas.levels[-1]
+    require_within("areas times terms", len(areas) * (X.width + area_terms.width))
+    design = Design(formula, sales, y, X, areas, area_terms, W, ())
     if (stray := design.area < 0).any():
         raise InputError(
-            f"{stray.sum():,} sales have a {levels[-1]!r} that is not among the areas: "
-            f"{ids.mismatch(sales[levels[-1]][stray], pd.Index(known.paths[levels[-1]]))}"
+            f"{stray.sum():,} sales have a {level!r} that is not among the areas: "
+            f"{ids.mismatch(sales[level][stray], pd.Index(areas.paths[level]))}"
         )
-    if np.ptp(design.y) == 0:
-        raise InputError(f"{parsed.left.expressions[0].text} is the same for every sale. Check the column.")
+    if np.ptp(y) == 0:
+        raise InputError(f"{formula.left.expressions[0].text} is the same for every sale. Check the column.")
     return design
+
+
+def _carried(design: Design, sales: pd.DataFrame) -> tuple[str, ...]:
+    table = design.areas.table
+
+    def agrees(name: str) -> bool:
+        own = columns.take(sales, [name], "sales", like=table)[name]
+        return not columns.differing(own, table[name].iloc[design.area]).any()
+
+    free = [name for name in table if name not in design.formula.sale.columns]
+    return tuple(name for name in free if name not in sales or agrees(name))

@@ -1,38 +1,55 @@
 """Parsing `response ~ sale terms | area terms`. Nothing here runs the formula's code."""
 
-import math
+import re
 from dataclasses import dataclass
-from itertools import takewhile
 
-import formulaic
 import pandas as pd
-from formulaic.errors import FormulaicError
-from formulaic.parser.algos.tokenize import tokenize
-from formulaic.parser.types import Factor
 
 from pyhedonic.errors import InputError
+from pyhedonic.inputs import formulaic_compat
 from pyhedonic.inputs.columns import Faults
 from pyhedonic.inputs.expressions import Expression
+from pyhedonic.inputs.formulaic_compat import Side, Term
 from pyhedonic.inputs.response import Response
 
 _SHAPE = "Write it as 'log(price) ~ sale terms | area terms'; the area terms are optional."
+# How R and Stata spell things, and how we do.
+_SPELLINGS = {
+    r"(?:as\.)?(?:factor|ordered|character)\(|relevel\(|i\.[a-zA-Z]": "C(x), or C(x, Treatment('base'))",
+    r"as\.(?:numeric|integer|double)\(": "the column itself",
+    r"ifelse\(": "np.where(condition, a, b)",
+    r"pm(?:in|ax)\(": "minimum(a, b) or maximum(a, b)",
+    r"ln\(": "log(x)",
+    r"ns\(": "cr(x, df=4, constraints='center'), or s(x)",
+    r"offset\(": "it on the left, as in log(price / area)",
+    r"%in%": "I((x == 'a') | (x == 'b'))",
+    r"= *(?:TRUE|FALSE|T|F) *[,)]": "True or False",
+    r"log\([^()]*, *(?:base *= *)?[\d.]+\)": "log10(x) or log2(x)",
+}
 
 
 @dataclass(frozen=True)
 class Part:
-    """One side of a formula, or one side of its bar."""
+    """One side of a formula, or one side of its bar. `nestings` holds the two sides of each `a / b`."""
 
-    terms: formulaic.SimpleFormula
+    terms: list[Term]
     expressions: list[Expression]
+    nestings: list[tuple[str, str]]
 
     @classmethod
-    def of(cls, terms: formulaic.SimpleFormula) -> "Part":
-        factors = dict.fromkeys(factor for term in terms for factor in term.factors)
-        return cls(terms, [Expression(f) for f in factors if f.eval_method != Factor.EvalMethod.LITERAL])
+    def of(cls, side: Side, nestings: list[tuple[str, str]]) -> "Part":
+        factors = dict.fromkeys(factor for term in side.terms for factor in term)
+        return cls(side.terms, [Expression(text, text in side.bare) for text in factors], nestings)
 
     @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(name for expression in self.expressions for name in expression.columns()))
+
+    def reading(self, *columns: str) -> "Part":
+        """Only the terms that read one of these columns."""
+        own = {e.text for e in self.expressions if not set(columns).isdisjoint(e.columns())}
+        terms = [term for term in self.terms if own.intersection(term)]
+        return Part(terms, [e for e in self.expressions if any(e.text in term for term in terms)], [])
 
     def faults(self, table: pd.DataFrame) -> Faults:
         """Rows with nothing missing where a term still has no finite value."""
@@ -55,33 +72,35 @@ class Formula:
             if part := expression.unsafe_part():
                 raise InputError(f"A saved formula may hold only known transforms and arithmetic, not {part}. {remedy}")
 
-    def step(self, term: str) -> float:
-        """The change in a term that people quote: 1% more inside a logarithm, and otherwise one unit."""
-        for expression in (*self.sale.expressions, *self.area.expressions):
-            if expression.text == term and (shape := Response.of(expression)).is_log and not shape.inner[1]:
-                return shape.outer[0] * math.log(1.01)
-        return 1.0
-
     @classmethod
-    def parse(cls, text: str) -> "Formula":
+    def parse(cls, text: str, fitted: bool = False) -> "Formula":
+        """A formula that is already `fitted` is past correcting, and so its slips are let through."""
         if not isinstance(text, str):
             raise InputError(f"The formula must be text, not {type(text).__name__}. {_SHAPE}")
+        for pattern, ours in {} if fitted else _SPELLINGS.items():
+            if found := re.search(rf"(?<![\w.])(?:{pattern})" if pattern[0] not in "%=" else pattern, _bare(text)):
+                raise InputError(f"Formulas here have no {found[0].strip('=,( ')!r}. Write {ours}.")
         try:
-            parsed = formulaic.Formula(text)
-        except (FormulaicError, SyntaxError) as error:
-            reason = str(error).splitlines()[0].rstrip(".")
-            hint = "Name the grouping in `area`, or use re(g), in place of (1 | g)." if "|" in reason else _SHAPE
-            raise InputError(f"Cannot read the formula {text!r}: {reason}. {hint}") from None
-        left, right = getattr(parsed, "lhs", ()), getattr(parsed, "rhs", ())
-        parts = right if isinstance(right, tuple) else (right, formulaic.Formula("1"))
-        if isinstance(left, tuple) or len(parts) != 2 or len(left) != 1 or len(left[0].factors) != 1:
+            parsed = formulaic_compat.parse(text)
+        except InputError:
+            raise
+        except ValueError as error:
+            hint = "Name the grouping in `area`, or use re(g), in place of (1 | g)." if "|" in str(error) else _SHAPE
+            hint = "Put backticks around a name that has odd characters." if "invalid" in str(error) else hint
+            raise InputError(f"Cannot read the formula {text!r}: {error}. {hint}") from None
+        if [[len(term) for term in side.terms] for side in parsed.left] != [[1]] or len(parsed.right) > 2:
             raise InputError(f"The formula {text!r} needs one response and at most one '|'. {_SHAPE}")
-        before = takewhile(lambda token: token.token != "~", tokenize(text))
-        if sum(token.token not in ("(", ")") for token in before) > 1:
-            raise InputError(f"Operators on the left of {text!r} are not arithmetic there. Wrap that side in I(...).")
-        if not all("1" in list(part) for part in parts):
+        if not all(side.has_intercept for side in parsed.right):
             raise InputError("These models always have an intercept. Remove '0' or '- 1' from the formula.")
-        formula = cls(text, Part.of(left), Part.of(parts[0]), Part.of(parts[1]))
+        if parsed.slips and not fitted:
+            raise InputError(parsed.slips[0])
+        sides = [*parsed.left, *parsed.right, Side([], set(), True)][:3]
+        formula = cls(text, *(Part.of(side, parsed.nestings) for side in sides))
         if not formula.left.columns:
             raise InputError(f"The left side of {text!r} names no column. {_SHAPE}")
         return formula
+
+
+def _bare(text: str) -> str:
+    """The formula without what is in quotes or backticks."""
+    return re.sub(r"""`[^`]*`|'[^']*'|"[^"]*\"""", "x", text)

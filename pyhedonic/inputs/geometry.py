@@ -1,5 +1,7 @@
 """Coordinates in metres, and which polygon holds which point."""
 
+from itertools import product
+
 import geopandas as gpd
 import numpy as np
 import pandas as pd
@@ -10,14 +12,31 @@ from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, some
 from pyhedonic.inputs import columns
 
-_LONGITUDE, _LATITUDE = {"lon", "longitude"}, {"lat", "latitude"}
+LONGITUDE, LATITUDE = ("longitude", "long", "lon", "lng"), ("latitude", "lat")
 
 
-def degree_order(names: list[str]) -> list[int] | None:
-    """The positions of longitude and latitude among column names, if both are there."""
-    folded = [str(name).casefold() for name in names]
-    found = [[i for i, name in enumerate(folded) if name in kind] for kind in (_LONGITUDE, _LATITUDE)]
-    return [positions[0] for positions in found] if all(found) else None
+def degree_order(names: list[str], affixed: bool = False) -> list[int] | None:
+    """The positions of longitude and latitude among column names, if both are there.
+
+    With `affixed`, they may share a prefix or a suffix, as `centroid_lon` and `centroid_lat` do.
+    """
+    folded = [str(name).strip().casefold() for name in names]
+    for (east, name), word, partner in product(enumerate(folded), LONGITUDE, LATITUDE):
+        wanted = name.replace(word, partner)
+        if (name == word or (affixed and word in name)) and wanted in folded:
+            return [east, folded.index(wanted)]
+    return None
+
+
+def require_planar(xy: Array) -> None:
+    """Refuse coordinates with no CRS that lie as degrees do: in their range, in fractions, and far from the origin."""
+    low, high = np.nanmin(xy, axis=0), np.nanmax(xy, axis=0)
+    reach, gap = np.sort(np.maximum(-low, high)), np.hypot(*np.clip(0, low, high))
+    if (reach <= [90, 360]).all() and gap > max(5, *(high - low)) and np.nanmax(xy % 1) > 0:
+        raise InputError(
+            f"Coordinates such as ({low[0]:g}, {low[1]:g}) look like degrees, but nothing says so. Name their columns "
+            "lon and lat, or use set_crs(4326) on their GeoDataFrame. If they are planar, give them in metres."
+        )
 
 
 def local_crs(lon: Array, lat: Array) -> pyproj.CRS:
@@ -36,6 +55,7 @@ def metric_crs(geometry: gpd.GeoSeries) -> pyproj.CRS | None:
     """A CRS in true metres for this geometry. Geometry without a CRS is planar, and stays as it is."""
     crs = geometry.crs
     if crs is None:
+        require_planar(geometry.total_bounds.reshape(2, 2))
         return None
     if crs.is_projected and crs.axis_info[0].unit_conversion_factor == 1:
         projection = pyproj.Proj(crs)
@@ -76,10 +96,10 @@ def find_geometry(table: pd.DataFrame) -> gpd.GeoSeries | None:
     pair = degrees or [folded.index(axis) for axis in "xy" if axis in folded]
     if len(pair) < 2:
         return None
-    x, y = (table[names[position]] for position in pair)
-    for axis in (x, y):
-        columns.require_numeric(columns.plain(axis))
-    x, y = (axis.to_numpy(dtype=float, na_value=np.nan) for axis in (x, y))
+    axes = columns.take(table, [names[position] for position in pair], "rows")
+    for _, axis in axes.items():
+        columns.require_numeric(axis)
+    x, y = axes.to_numpy(dtype=float).T
     points = np.where(np.isfinite(x + y), shapely.points(x, y), None)
     return gpd.GeoSeries(points, index=table.index, crs=4326 if degrees else None)
 
@@ -124,6 +144,11 @@ def containing(points: gpd.GeoSeries, polygons: gpd.GeoSeries) -> Array:
 def centres(geometry: gpd.GeoSeries) -> Array:
     """Centroids in metres."""
     return shapely.get_coordinates(shapely.centroid(in_metres(geometry).array))
+
+
+def rough_centres(geometry: gpd.GeoSeries) -> Array:
+    """Centroids in any one unit of length, for comparing distances."""
+    return centres(geometry) if geometry.crs else shapely.get_coordinates(shapely.centroid(geometry.array))
 
 
 def segments(lines: Array) -> Array:

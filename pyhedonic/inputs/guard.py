@@ -1,4 +1,4 @@
-"""Which formula expressions are known to be harmless: formulaic evaluates them as Python."""
+"""Which formula expressions are known to be harmless, and to read one row alone."""
 
 import ast
 
@@ -10,7 +10,7 @@ _MEMBERS = {
     "np": _MATHS | {"expm1", "square", "clip", "where", "floor", "ceil", "round", "sin", "cos", "tanh", "pi"},
     "contr": {"treatment", "SAS", "sum", "helmert", "diff", "poly"},
 }
-_DATE_PARTS = {"year", "quarter", "month", "day", "dayofyear", "dayofweek"}
+_DATE_PARTS = {"year", "quarter", "month", "day", "dayofyear", "dayofweek", "days"}
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.BitAnd, ast.BitOr)
 
 
@@ -31,15 +31,13 @@ def offender(node: ast.expr, in_stateful: bool = False) -> ast.AST | None:
         case ast.Name(id=name) if not name.startswith("__"):
             return None
         case ast.Constant(value=str(text)):
-            # formulaic pastes a stateful call's own text into a string literal, and then runs that.
+            # For a fit of format 1, formulaic pastes a stateful call's text into a string literal and runs that.
             return node if set(text) & set("`" + "\"'\\\n\r" * in_stateful) or not text.isprintable() else None
         case ast.Constant(value=int() | float() | None):
             return None
         case ast.Attribute(value=ast.Name(id=space), attr=member) if member in _MEMBERS.get(space, ()):
             return None
-        case ast.Attribute(value=ast.Attribute(value=ast.Name() as column, attr="dt"), attr=part) if (
-            part in _DATE_PARTS
-        ):
+        case ast.Attribute(value=ast.Attribute(value=column, attr="dt"), attr=part) if part in _DATE_PARTS:
             parts = [column]
         case ast.Call(func=ast.Name(id=name), args=args, keywords=keywords) if name in _CALLS:
             in_stateful |= name in _STATEFUL

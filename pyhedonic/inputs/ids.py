@@ -1,6 +1,7 @@
 """Matching area ids across tables and graphs, however each has stored them."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -19,8 +20,9 @@ def as_text(value: object) -> str:
     return str(value).strip()
 
 
-def _loose(text: str) -> str:
-    """What is left of an id once a spreadsheet has had it: no leading zeros, ".0" or letter case."""
+def loose(text: str) -> str:
+    """What is left of an id or a level once people have typed it: no leading zeros, ".0", padding or letter case."""
+    text = " ".join(unicodedata.normalize("NFC", text).split())
     number = _WHOLE_NUMBER.fullmatch(text)
     return number[1] if number else text.casefold()
 
@@ -40,15 +42,15 @@ def locate(values: pd.Series | pd.Index, known: pd.Index) -> Array:
     differs from it only by leading zeros, a trailing ".0" or letter case.
     """
     exact = {as_text(label): position for position, label in enumerate(known)}
-    loose = defaultdict(list)
+    alike = defaultdict(list)
     for text, position in exact.items():
-        loose[_loose(text)].append(position)
+        alike[loose(text)].append(position)
 
     def position_of(value: object) -> int:
         text = as_text(value)
         if isinstance(value, str) and text in exact:
             return exact[text]
-        readings = loose.get(_loose(text), [-1])
+        readings = alike.get(loose(text), [-1])
         if len(readings) > 1:
             raise InputError(
                 f"The id {some([value])} could be any of {some(known[readings])}. "

@@ -12,6 +12,9 @@ from pyhedonic.errors import InputError
 from pyhedonic.inputs import columns
 from pyhedonic.inputs.expressions import Expression
 
+# No sale is further than this from its expected log price: a hundredfold.
+FARTHEST = math.log(100)
+
 # function: (link, factor outside it, shift inside it)
 _LINKS = {
     "log": ("log", 1.0, 0.0),
@@ -103,6 +106,21 @@ class Response:
         x = (y - self.outer[1]) / self.outer[0]
         x = np.exp(x) if self.is_log else np.maximum(x, 0) ** 2 if self.link == "sqrt" else x
         return (x - self.inner[1]) / self.inner[0]
+
+    @property
+    def unit(self) -> float:
+        """How far y moves when the link of the bare quantity moves by 1."""
+        return abs(self.outer[0]) * abs(self.inner[0]) ** {"log": 0, "sqrt": 0.5, "identity": 1}[self.link]
+
+    @property
+    def farthest(self) -> float:
+        """The largest error in y that a sale can have."""
+        return FARTHEST * abs(self.outer[0]) if self.is_log else math.inf
+
+    @property
+    def is_proportional(self) -> bool:
+        """Whether a change in y multiplies the price, as far as a shift of 1 inside the log allows."""
+        return self.is_log and abs(self.inner[1]) <= 1
 
     def expected(self, mean: Array, variance: Array) -> Array:
         """The mean of the quantity when y has these moments and, for a log, is normal."""

@@ -1,6 +1,6 @@
-"""Smooth terms: `s`, `te` and `re`, as formulaic stateful transforms.
+"""Smooth terms: `s`, `te` and `re`.
 
-Each transform learns its basis from the fitted rows, keeps it in formulaic's state and returns only
+Each learns its basis from the fitted rows, keeps it in `_state` and returns only
 its covariates. `Smooth` expands those a block of rows at a time, so no N x basis matrix is kept.
 Bases are rotated until their penalties are diagonal, and centred over the fitted rows.
 """
@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyproj
-from formulaic.utils.stateful_transforms import stateful_transform
 from scipy import linalg, special
 from scipy.interpolate import CubicSpline
 from scipy.spatial.distance import cdist
@@ -130,7 +129,9 @@ def _learn_tensor(x: Array, sizes: list[int], state: State) -> None:
 
 
 def _learn_plate(x: Array, names: list[str], k: int, state: State) -> None:
-    degrees = geometry.degree_order(names)
+    degrees = geometry.degree_order(names, affixed=True)
+    if sorted(str(name).casefold() for name in names) == ["x", "y"]:
+        geometry.require_planar(x)
     projection = geometry.local_crs(*x[:, degrees].T).srs if degrees else None
     state |= {"kind": "plate", "degrees": degrees, "projection": projection, "origin": 0.0, "unit": 1.0}
     points = _planar(x, state)
@@ -142,7 +143,6 @@ def _learn_plate(x: Array, names: list[str], k: int, state: State) -> None:
     _standardise(x, np.r_[0, 0, penalty][:, None], state)
 
 
-@stateful_transform
 def s(x: Any, y: Any = None, *more: Any, k: int | None = None, _state: State) -> Array:
     """`s(x, k=10)`, a cubic spline, or `s(x, y, k=100)`, an isotropic thin-plate spline."""
     if more or isinstance(y, int):
@@ -156,7 +156,6 @@ def s(x: Any, y: Any = None, *more: Any, k: int | None = None, _state: State) ->
     return covariates
 
 
-@stateful_transform
 def te(first: Any, *others: Any, k: int | list[int] = 5, _state: State) -> Array:
     """`te(x, y, ..., k=5)`, a tensor product of cubic splines with one scale a margin."""
     covariates = _covariates((first, *others), not _state)
@@ -168,13 +167,14 @@ def te(first: Any, *others: Any, k: int | list[int] = 5, _state: State) -> Array
     return covariates
 
 
-@stateful_transform
 def re(group: Any, *, _state: State) -> Array:
     """`re(g)`, a partially pooled effect for each level of g. A new level has code -1."""
     values = pd.Series(group).astype(object)
     if not _state:
         counts = values.value_counts().sort_index()
         require_within("columns of terms", len(counts))
+        if len(counts) == len(values):
+            raise InputError(f"{values.name!r} differs for every sale, so its effects are only noise. Remove re().")
         if len(counts) < 2:
             raise InputError(f"{values.name!r} has one level, so there is nothing to pool. Remove re().")
         _state |= {"kind": "levels", "levels": counts.index.tolist(), "mean": counts.to_numpy() / len(values)}

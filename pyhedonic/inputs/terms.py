@@ -1,39 +1,44 @@
 """Formula terms as fitted: the columns that they give, for the fitted rows or for new ones."""
 
 import ast
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic import ModelSpec
-from formulaic.errors import FormulaicError
-from formulaic.parser.types import Factor
 from scipy import sparse
 
 from pyhedonic.algebra.sums import dependent_columns
 from pyhedonic.arrays import Array, Rows, blocks
 from pyhedonic.errors import InputError, some, suggest
-from pyhedonic.inputs import columns
-from pyhedonic.inputs.expressions import CONTEXT, Expression
+from pyhedonic.inputs import arithmetic, columns, kinds
+from pyhedonic.inputs.expressions import Expression, State
 from pyhedonic.inputs.formula import Part
+from pyhedonic.inputs.formulaic_compat import Coded, Coder, Term, is_categorical, unwrapped
 from pyhedonic.inputs.smooths import Smooth
 from pyhedonic.limits import require_within
+
+_DATE_TEXT = r"\d{1,2}[/.-]\d{1,2}[/.-]\d{2,4}(?:[ T].*)?|\d{1,2}[ -][A-Za-z]{3,9}[ -]\d{2,4}|\d{4}[-/]\d\d?[-/]\d\d?.*"
 
 
 @dataclass(frozen=True)
 class TermMatrix:
     """A design matrix without its intercept, made dense only a block of rows at a time.
 
-    The ordinary columns come first, and then each smooth's basis.
+    The ordinary columns come first, each with its name and term, and then each smooth's basis.
     """
 
-    spec: ModelSpec
     part: Part
+    coder: Coder
+    transforms: State
     names: list[str]
+    terms: list[Term]
     linear: sparse.csr_array
     smooths: list[Smooth]
     covariates: list[Array]
+    # For a saved fit whose formula would now give other columns: those that it was fitted with.
+    outdated: Coded | None = None
 
     def __len__(self) -> int:
         return int(self.linear.shape[0])
@@ -72,12 +77,13 @@ class TermMatrix:
     @property
     def state(self) -> dict[str, Any]:
         """Everything learned from the fitted rows: knots, centres, levels and the bases kept."""
-        encoders = self.spec.encoder_state.items()
-        return {
-            "transforms": self.spec.transform_state,
-            "levels": {name: list(state["categories"]) for name, (_, state) in encoders if "categories" in state},
-            "keep": {smooth.name: smooth.keep for smooth in self.smooths},
-        }
+        state = {"transforms": self.transforms, "levels": self.coder.levels, "keep": self._keep}
+        old = self.outdated
+        return state | ({"outdated": (old.values.toarray(), old.names, old.terms)} if old else {})
+
+    @property
+    def _keep(self) -> dict[str, Array]:
+        return {smooth.name: smooth.keep for smooth in self.smooths}
 
     def position_of(self, smooth: str) -> int:
         """Which smooth has this name, whatever its spacing."""
@@ -87,130 +93,163 @@ class TermMatrix:
                 return position
         raise InputError(f"The formula has no smooth {smooth!r}. {suggest(smooth, names)}")
 
-    def on(self, table: pd.DataFrame) -> "TermMatrix":
-        """The same terms for other rows."""
-        return _evaluate(self.part, self.spec, table, self.state["keep"])
+    def columns_of(self, part: Part) -> Array:
+        """Where the columns of some of the terms are."""
+        owners = [*self.terms, *((smooth.name,) for smooth in self.smooths for _ in smooth.keep)]
+        wanted = set(part.terms)
+        return np.flatnonzero([owner in wanted for owner in owners])
+
+    def on(self, table: pd.DataFrame, only: Part | None = None) -> "TermMatrix":
+        """The same terms, or `only` some of them, for other rows."""
+        if self.outdated:
+            raise InputError(
+                "This fit was saved by pyhedonic 0.2 or earlier, which worked out one of its terms wrongly (see the "
+                "changelog), so it cannot value other homes. Fit it again."
+            )
+        part = only or self.part
+        values = _factors(part, table, self.transforms)
+        _require_known_levels(part, self.coder.levels, values)
+        coded = self.coder.code(values, len(table), only.terms if only else None)
+        return _assemble(part, self.coder, self.transforms, coded, self._keep, table.index)
+
+    def require_rowwise(self, fitted: pd.DataFrame) -> None:
+        """Refuse terms such as I(x - x.mean()), whose value for a row depends on the rows beside it."""
+        doubtful = [expression for expression in self.part.expressions if expression.unsafe_part()]
+        if not doubtful:
+            return
+        numeric = fitted[self.part.columns].select_dtypes("number").to_numpy()
+        sample = np.linspace(0, len(fitted) - 1, 9).astype(int)
+        sample = np.unique(np.r_[sample, numeric.argmin(axis=0), numeric.argmax(axis=0)])
+        try:
+            alone = np.vstack([self.on(fitted.iloc[[row]])[:] for row in sample])
+        except InputError:
+            alone = np.array(np.nan)
+        if not np.allclose(alone, self[sample]) or any(e.summarises_rows(fitted) for e in doubtful):
+            raise InputError(
+                f"One of {some(e.text for e in doubtful)} depends on other rows, so it would mean something else for "
+                "new ones. Use center() or scale(), which remember the fitted rows, or make the column before fitting."
+            )
+
+
+def _factors(part: Part, table: pd.DataFrame, transforms: State) -> dict[str, Any]:
+    return {expression.text: expression.factor(table, transforms) for expression in part.expressions}
 
 
 def _smooth_arguments(expression: Expression) -> list[str] | None:
-    def is_smooth(node: ast.AST) -> bool:
-        return isinstance(node, ast.Call) and getattr(node.func, "id", None) in ("s", "te", "re")
-
-    root = expression.tree
-    if any(is_smooth(node) for node in ast.walk(root) if node is not root):
+    calls = expression.calls(*arithmetic.SMOOTHS)
+    if any(call is not expression.tree for call in calls):
         raise InputError(f"{expression.text} has a smooth inside another term. A smooth must stand alone.")
-    return [expression.source(a) for a in root.args] if isinstance(root, ast.Call) and is_smooth(root) else None
+    return [expression.source(argument) for argument in calls[0].args] if calls else None
 
 
-def _require_known_levels(part: Part, spec: ModelSpec, table: pd.DataFrame) -> None:
+def _require_known_levels(part: Part, levels: dict[str, list[Any]], values: dict[str, Any]) -> None:
     """formulaic would code a level that it does not know as the reference level."""
-    for expression in part.expressions:
-        known = spec.encoder_state.get(expression.text, (None, {}))[1].get("categories")
-        if known is None:
-            continue
-        node = _uncoded(expression)
-        values = pd.Series(expression.evaluate(node, table))
-        if len(new := values[~values.isin(known)].unique()):
-            name = expression.source(node)
+    for expression in (e for e in part.expressions if e.text in levels):
+        known, found = levels[expression.text], pd.Series(unwrapped(values[expression.text]))
+        if len(new := found[~found.isin(known)].unique()):
+            name = expression.source(expression.uncoded)
+            remedy = f"Recode those rows, or fit with re({name}), which gives a new level the average effect."
+            if _is_later(new, known):
+                remedy = (
+                    f"To value at the last fitted level, set {name} to {max(known)}. To follow the market ahead of "
+                    f"it, fit with a trend in time, as a straight term or inside s()."
+                )
             raise InputError(
-                f"{name!r} has the level {some(new)}, and {expression.text} knows only {some(known, most=12)}. "
-                f"Recode those rows, or fit with re({name}), which allows new levels."
+                f"{name!r} has the level {some(new)}, and {expression.text} knows only {some(known, most=12)}. {remedy}"
             )
 
 
-def _uncoded(expression: Expression) -> ast.expr:
-    """The x in C(x, ...); any other expression whole."""
-    match expression.tree:
-        case ast.Call(func=ast.Name(id="C"), args=[inner, *_]):
-            return inner
-    return expression.tree
-
-
-def _evaluate(part: Part, spec: ModelSpec, table: pd.DataFrame, keep: dict[str, Array]) -> TermMatrix:
-    arguments = {e.text: found for e in part.expressions if (found := _smooth_arguments(e)) is not None}
-    for expression in part.expressions:
-        kind = spec.encoder_state.get(expression.text, (None,))[0]
-        if (name := expression.column(expression.tree)) and kind == Factor.Kind.NUMERICAL:
-            columns.require_numeric(table[name])
-    _require_known_levels(part, spec, table)
+def _is_later(new: Any, known: list[Any]) -> bool:
+    """Whether new levels come after all the known ones, as periods do."""
     try:
-        matrix = spec.get_model_matrix(table.reset_index(drop=True), context=CONTEXT)
-    except (FormulaicError, ValueError, TypeError) as error:
-        if isinstance(error.__cause__, InputError):
-            raise error.__cause__ from None
-        raise InputError(f"Cannot work out the formula's terms. {error}") from error
-    spec, values = matrix.model_spec, sparse.csc_array(matrix.__wrapped__, dtype=float)
-    ordinary: list[int] = []
-    smooths, covariates = [], []
-    for term, indices in spec.term_indices.items():
-        name = term.factors[0].expr
-        if not any(factor.expr in arguments for factor in term.factors):
-            ordinary += indices if term != "1" else []
-        elif len(term.factors) > 1:
-            raise InputError(f"{term} crosses a smooth with another term. Use te() for a joint smooth.")
-        else:
-            state = spec.transform_state[name] if name in spec.transform_state else _state_of(spec, name)
-            smooths.append(Smooth(name, arguments[name], state, keep.get(name, np.arange(len(state["penalty"])))))
-            covariates.append(values[:, indices].toarray())
-    names = [spec.column_names[index] for index in ordinary]
+        codes, _ = kinds.in_time_order(kinds.plain(pd.Series([*known, *new], dtype=object)))
+    except (InputError, TypeError):
+        return False
+    return bool(codes[len(known) :].min() > codes[: len(known)].max())
+
+
+def _assemble(
+    part: Part, coder: Coder, transforms: State, coded: Coded, keep: dict[str, Array], index: pd.Index
+) -> TermMatrix:
+    """Part the smooths' covariates from the ordinary columns."""
+    values = coded.values
     if not np.isfinite(values.data).all():
-        faults = {f"{n} is not finite": ~np.isfinite(values[:, k].toarray()) for k, n in enumerate(spec.column_names)}
-        where = columns.describe({f: rows for f, rows in faults.items() if rows.any()}, table.index)
+        faults = {f"{n} is not finite": ~np.isfinite(values[:, [k]].toarray()[:, 0]) for k, n in enumerate(coded.names)}
+        where = columns.describe({fault: rows for fault, rows in faults.items() if rows.any()}, index)
         raise InputError(f"{where}. Correct those rows, or change the term.")
-    return TermMatrix(spec, part, names, values[:, ordinary].tocsr(), smooths, covariates)
+    arguments = {e.text: found for e in part.expressions if (found := _smooth_arguments(e)) is not None}
+    smooths, covariates = [], []
+    for term in (term for term in part.terms if arguments.keys() & set(term)):
+        if len(term) > 1:
+            raise InputError(f"{':'.join(term)} crosses a smooth with another term. Use te() for a joint smooth.")
+        state = transforms[term[0]]
+        smooths.append(Smooth(term[0], arguments[term[0]], state, keep.get(term[0], np.arange(len(state["penalty"])))))
+        covariates.append(values[:, [k for k, owner in enumerate(coded.terms) if owner == term]].toarray())
+    ordinary = [k for k, term in enumerate(coded.terms) if term[0] not in arguments]
+    names, terms = ([labels[k] for k in ordinary] for labels in (coded.names, coded.terms))
+    return TermMatrix(part, coder, transforms, names, terms, values[:, ordinary].tocsr(), smooths, covariates)  # type: ignore[arg-type]
 
 
-def _state_of(spec: ModelSpec, name: str) -> dict[str, Any]:
-    """A transform's state when formulaic has keyed it by a cleaned form of its backticked names."""
-
-    def letters(text: str) -> str:
-        return "".join(filter(str.isalnum, text))
-
-    return next(state for key, state in spec.transform_state.items() if letters(key) == letters(name))
-
-
-def _check_levels(part: Part, table: pd.DataFrame) -> None:
+def _check_category(expression: Expression, value: pd.Series) -> None:
     """Refuse a column that would silently become many indicators, or none."""
-    for expression in part.expressions:
-        inner = _uncoded(expression)
-        name, coded = expression.column(inner), inner is not expression.tree
-        if name is None or (not coded and table[name].dtype.kind in "biuf"):
-            continue
-        levels = pd.Series(table[name].unique())
-        if not coded and levels.dtype.kind in "Mm":
-            raise InputError(f"{name!r} holds dates. Make a column of years or of days since a start from it.")
-        numeric = levels.astype(str).str.fullmatch(r"\W*\d[\d\s.,']*\W*")
-        if not coded and columns.is_text(table[name]) and numeric.mean() > 0.5:
+    name, count = expression.source(expression.uncoded), value.nunique()
+    if count == 1:
+        raise InputError(f"{name!r} is constant: it is always {some(value.unique())}. Remove it from the formula.")
+    if isinstance(expression.tree, ast.Name) and kinds.is_text(value):
+        levels = value.drop_duplicates()
+        if levels.astype(str).str.fullmatch(_DATE_TEXT).mean() > 0.5:
             raise InputError(
-                f"{name!r} holds numbers as text, such as {some(levels[numeric.argsort()], most=3)}. "
-                f"Convert it with pandas.to_numeric, or write C({name}) if these are categories."
+                f"{name!r} holds dates as text, such as {some(levels, most=3)}. Convert it with pandas.to_datetime."
             )
-        if len(levels) == 1:
-            raise InputError(f"{name!r} is constant: it is always {some(levels)}. Remove it from the formula.")
-        require_within("columns of terms", len(levels))
+        if max(columns.looks_numeric(value).mean(), columns.looks_numeric(levels).mean()) > 0.5:
+            raise InputError(
+                f"{name!r} holds numbers as text, such as {columns.strays(value)}. Correct or convert it, as with "
+                f"pandas.to_numeric, or write C({name}) if these are categories."
+            )
+    require_within("columns of terms", count)
+    if count > max(50, len(value) / 2):
+        raise InputError(
+            f"{name!r} has {count:,} levels in {len(value):,} rows, as an id does. Remove it, or use re({name})."
+        )
+
+
+def _check_size(part: Part, values: dict[str, Any]) -> None:
+    """Count the columns before they are made."""
+    widths = {}
+    for expression in part.expressions:
+        value = unwrapped(values[expression.text])
+        if is_categorical(values[expression.text]):
+            _check_category(expression, value)
+            widths[expression.text] = value.nunique() - 1
+        else:
+            widths[expression.text] = len(value) if isinstance(value, dict) else int(np.prod(np.shape(value)[1:]))
+    require_within("columns of terms", sum(math.prod(widths[factor] for factor in term) for term in part.terms))
+    for a, b in part.nestings:
+        if a in values and b in values and not (is_categorical(values[a]) or is_categorical(values[b])):
+            raise InputError(f"In a formula, {a}/{b} is {a} + {a}:{b}. Write that or, for the ratio, I({a} / {b}).")
 
 
 def learn(part: Part, table: pd.DataFrame) -> TermMatrix:
     """Fit the terms' knots, centres and levels to these rows."""
-    _check_levels(part, table)
-    matrix = _evaluate(part, ModelSpec(part.terms, output="sparse", na_action="ignore"), table, {})
-    if any("levels" in expression.text for expression in part.expressions):
-        _require_known_levels(part, matrix.spec, table)
+    transforms: State = {}
+    values, coder = _factors(part, table, transforms), Coder(part.terms, {})
+    _check_size(part, values)
+    coded = coder.code(values, len(table))
+    _require_known_levels(part, coder.levels, values)
+    matrix = _assemble(part, coder, transforms, coded, {}, table.index)
     require_within("columns of terms", matrix.width)
     return _without_repeats(matrix) if matrix.smooths else matrix
 
 
 def restore(part: Part, state: dict[str, Any], table: pd.DataFrame) -> TermMatrix:
     """The terms again, from their `state`."""
-    encoders = {name: (Factor.Kind.CATEGORICAL, {"categories": levels}) for name, levels in state["levels"].items()}
-    spec = ModelSpec(
-        part.terms,
-        output="sparse",
-        na_action="ignore",
-        transform_state=state["transforms"],
-        encoder_state=encoders,
-    )
-    return _evaluate(part, spec, table, state["keep"])
+    coder, transforms = Coder(part.terms, state["levels"]), state["transforms"]
+    if "outdated" in state:
+        values, names, terms = state["outdated"]
+        old = Coded(sparse.csc_array(values), names, terms)
+        return replace(_assemble(part, coder, transforms, old, state["keep"], table.index), outdated=old)
+    coded = coder.code(_factors(part, table, transforms), len(table))
+    return _assemble(part, coder, transforms, coded, state["keep"], table.index)
 
 
 def _without_repeats(matrix: TermMatrix) -> TermMatrix:

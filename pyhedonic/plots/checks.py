@@ -52,9 +52,8 @@ def observed_against_predicted(fit: Fit, sales: pd.DataFrame | None = None, ax: 
     """For the fitted sales or, as a fairer test, for others."""
     design = fit.problem.design
     rows, response = design.sales if sales is None else sales, design.formula.response
-    columns.require_columns(rows, design.formula.left.columns, "sales")
-    rows = rows.iloc[style.sample_of(len(rows))]
-    actual, predicted = response.quantity(rows), fit.predict(rows)["median"].to_numpy()
+    rows = rows.iloc[style.sample_of(len(columns.require_table(rows, "sales")))]
+    actual, predicted = design.prices(rows, "sales"), fit.predict(rows)["median"].to_numpy()
     ax, ends = (
         style.panel(ax, (5.2, 5)),
         (min(actual.min(), predicted.min()), max(actual.max(), predicted.max())),

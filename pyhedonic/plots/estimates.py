@@ -57,16 +57,18 @@ def coefficients(fits: Fits | Fit, parameters: list[str] | None = None, prob: fl
 def impacts(fits: Fits | Fit, prob: float = 0.9) -> Figure:
     """Direct, indirect and total impacts, a panel for each area term."""
     named = by_name(fits)
-    percent = all(fit.problem.design.formula.response.is_log for fit in named.values())
+    percent = all(fit.problem.design.formula.response.is_proportional for fit in named.values())
     draws = {name: fit.impacts(percent=percent) for name, fit in named.items()}
-    terms = list(dict.fromkeys(term for found in draws.values() for term in found["area_term"].to_numpy()))
+    terms = {
+        t: style.step_of(found, k) for found in draws.values() for k, t in enumerate(found["area_term"].to_numpy())
+    }
     tables = {name: summarize(found, prob).swaplevel() for name, found in draws.items()}
     figure, axes = style.panels(len(terms), 3, (3.4, 2.4))
     for ax, term in zip(axes, terms, strict=True):
         own = {name: table[table.index.get_level_values(0) == term].droplevel(0) for name, table in tables.items()}
         _dodged(ax, ["direct", "indirect", "total"], own)
         style.zero_line(ax)
-        ax.set_title(f"+1 {text(term)}", fontsize="medium")
+        ax.set_title(text(terms[term]), fontsize="medium")
     units = text(next(iter(draws.values())).attrs["units"])
     figure.supxlabel(f"Impact ({units}): median and {prob:.0%} interval", fontsize="medium")
     _key(figure, axes[0], len(tables))
@@ -78,7 +80,7 @@ def comparison(table: pd.DataFrame) -> Figure:
     criteria = {"LOO elpd below the best\n(bars: 2 standard errors)": ("elpd_diff", "elpd_diff_se")}
     for kind in KINDS:
         if table[f"dic_{kind}_diff"].notna().any():
-            criteria[f"{kind.capitalize()} DIC above the best\n(bars: 2 Monte Carlo errors)"] = (
+            criteria[f"{kind.capitalize()} DIC above the best\n(bars: the sampler's noise only)"] = (
                 f"dic_{kind}_diff",
                 f"dic_{kind}_diff_mcse",
             )

@@ -85,10 +85,10 @@ def value_map(
     `scale` is "linear", "log", or "diverging" around zero. Colours span the middle 98% of the values.
     """
     require_choice("scale", scale, ("linear", "log", "diverging"))
-    columns.require_columns(table, [column], "rows to map")
+    columns.require_numeric(shown := columns.take(table, [column], "rows to map")[column])
     shapes, values = (
         geo.in_metres(geo.require_geometry(table, "rows to map")),
-        table[column].to_numpy(dtype=float),
+        shown.to_numpy(dtype=float),
     )
     low, high = np.nanquantile(values, [0.01, 0.99])
     logged = scale == "log" and high > low > 0
@@ -116,7 +116,7 @@ def _mappable(table: pd.DataFrame) -> gpd.GeoDataFrame:
 def area_map(fit: Fit, what: str = "level", ax: Axes | None = None) -> Axes:
     """A column of `fit.area_table()`: "level", "level_sd", "mean_price", "median_price", "sales", "u" or "filter".
 
-    The level is an area's effect on the same house, against the average area.
+    The level compares the same home in each area with the average area, every location term included.
     """
     table, response = _mappable(fit.area_table()), fit.problem.design.formula.response
     require_choice(
@@ -128,7 +128,7 @@ def area_map(fit: Fit, what: str = "level", ax: Axes | None = None) -> Axes:
     label = {"filter": f"Eigenvector filter ({y})", "u": f"Unexplained area effect u ({y})"}.get(what, f"{what} ({y})")
     if what == "level":
         values -= values.mean()
-        label = f"Area effect against the average area ({y})"
+        label = f"Same home against the average area\n({y})"
     elif what == "level_sd":
         label, scale = f"Posterior sd of the area effect ({y})", "linear"
     elif what.endswith("_price") or what == "sales":
@@ -152,13 +152,14 @@ def cluster_map(fit: Fit, ax: Axes | None = None, **options: Any) -> Axes:
 
 @of_one_fit
 def impact_map(fit: Fit, term: str, kind: str = "indirect", ax: Axes | None = None) -> Axes:
-    """Each area's median "direct", "indirect" or "total" impact of one more unit of an area term."""
+    """Each area's median "direct", "indirect" or "total" impact of one of the areas' columns, as in `fit.impacts`."""
     require_choice("kind", kind, ("direct", "indirect", "total"))
-    table, percent = _mappable(fit.area_table()), fit.problem.design.formula.response.is_log
+    table, percent = _mappable(fit.area_table()), fit.problem.design.formula.response.is_proportional
     impacts = fit.impacts("each", percent=percent, terms=[term])
+    require_choice("term", term, [term] if impacts.sizes["area_term"] == 1 else impacts["area_term"].to_numpy())
     table["shown"] = impacts[kind].median(("chain", "draw")).to_numpy()[0]
     scale = "diverging" if table["shown"].min() < 0 < table["shown"].max() else "linear"
-    label = f"{kind.capitalize()} impact of +1 {term}\n({impacts.attrs['units']})"
+    label = f"{kind.capitalize()} impact of {style.step_of(impacts, 0)}\n({impacts.attrs['units']})"
     return value_map(table, "shown", label=label, scale=scale, unsold=table["sales"] == 0, ax=ax)
 
 
@@ -167,8 +168,7 @@ def prediction_map(fit: Fit, sales: pd.DataFrame, *, errors: bool = False, ax: A
     """Predicted prices at the rows' locations or, with `errors`, how far they are above the actual ones."""
     response, predicted = fit.problem.design.formula.response, fit.predict(sales)["median"].to_numpy()
     if errors:
-        columns.require_columns(sales, fit.problem.design.formula.left.columns, "sales")
-        predicted = 100 * (predicted / response.quantity(sales) - 1)
+        predicted = 100 * (predicted / fit.problem.design.prices(sales, "sales") - 1)
     label = f"Predicted {response.name}" + " against actual (%)" * errors
     points = gpd.GeoDataFrame({"shown": predicted}, geometry=geo.require_geometry(sales, "sales").array)
     return value_map(points, "shown", label=label, scale="diverging" if errors else "log", ax=ax)

@@ -1,11 +1,13 @@
 """What all plots share: colours that colour-blind readers can tell apart, panels and number formats."""
 
 import math
+import re
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -92,3 +94,11 @@ def dots(count: int) -> dict[str, Any]:
         "linewidths": 0,
         "rasterized": True,
     }
+
+
+def step_of(impacts: xr.Dataset, position: int) -> str:
+    """What moves, in words: "+1% income"."""
+    per, name = (str(impacts[coordinate].to_numpy()[position]) for coordinate in ("per", "area_term"))
+    if not per.startswith("+"):
+        return f"{name.partition('[')[0]}: {per}"
+    return f"{per} {re.sub(r'^(?:np.)?log[0-9]*[(](.*)[)]$', lambda found: found[1], name)}"

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from pyhedonic.algebra import chebyshev
+from pyhedonic.algebra import chebyshev, multipliers
 from pyhedonic.algebra.collapsed import Collapsed
 from pyhedonic.algebra.effect_map import EffectMap
-from pyhedonic.algebra.fields import Field
+from pyhedonic.algebra.fields import SAR, Field
 from pyhedonic.algebra.moments import Moments
 from pyhedonic.algebra.moran import Eigenvectors
 from pyhedonic.algebra.pull import Pull
@@ -174,8 +174,8 @@ class AreaProblem(Problem):
         return super().latent_effects if self.effects.random else ()
 
     @property
-    def price_effects(self) -> list[str]:
-        return ["beta"] if self.effects.filtered else ["beta", "gamma", "theta"]
+    def spills(self) -> Array:
+        return self.effects.filtered | np.isin(self.design.area_terms.names, self.effects.lagged or [])
 
     def delta_sd(self, omega: float, kappa: float) -> Array:
         assert self.effects.eigenvectors
@@ -195,6 +195,34 @@ class AreaProblem(Problem):
 
     def area_coef(self, draws: Draws) -> Array:
         return np.concatenate([draws[name] for name in self.columns])
+
+    def alpha_change(
+        self, draws: Draws, shift: Array, terms: Array, shares: Array | None = None, direct: bool = False
+    ) -> Array:
+        """How alpha changes, with u held, when these columns of Z shift: by area, or averaged with `shares`.
+
+        For each term that is (I - rho W)^-1 (gamma I + theta W) times its shift, which is gamma I plus
+        (rho gamma + theta) (I - rho W)^-1 W. The `direct` change leaves out the other areas' shifts.
+        """
+        effects, names = self.effects, self.design.area_terms.names
+
+        def averaged(values: Array) -> Array:
+            return values if shares is None else (shares @ values)[None]
+
+        change = averaged(shift) @ draws["gamma"][terms]
+        for term, values in zip(terms, shift.T, strict=True):
+            if not (self.spills[term] and values.any()):
+                continue
+            lagged = effects.lagged or []
+            theta = draws["theta"][lagged.index(names[term])] if names[term] in lagged else 0
+            if effects.filtered:
+                assert isinstance(effects.spatial, SAR), "Only a SAR filters its terms."
+                multiplier = multipliers.feedback if direct else multipliers.spillover
+                spread = draws["rho"] * draws["gamma"][term] + theta
+                change += spread * multiplier(effects.spatial, draws["rho"], values, shares)
+            elif not direct:
+                change += averaged(self.design.graph @ values)[:, None] * theta
+        return change
 
     def split(self, draws: Draws) -> tuple[Array, Array]:
         """alpha less the mean outside any spatial filter, and the mean inside it."""

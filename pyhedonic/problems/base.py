@@ -47,6 +47,7 @@ class Problem(ABC):
 
     default_draws: ClassVar[int] = 1000
     normal_errors: ClassVar[bool] = True
+    bands: Sequence[str] = ()  # the columns of flooded shares
     # Cached properties that only the sampler needs.
     sampler_caches: ClassVar[tuple[str, ...]] = ()
     # Dimensions too long for the default summary.
@@ -54,6 +55,11 @@ class Problem(ABC):
 
     def __init__(self, design: Design, priors: Priors | None) -> None:
         self.design = design
+        if len(design.X.names) + design.Z.shape[1] >= len(design.y):
+            raise InputError(
+                f"The formula makes {len(design.X.names) + design.Z.shape[1]:,} columns for {len(design.y):,} sales. "
+                "Use fewer terms, or pool their levels with re()."
+            )
         self.y_sd = float(np.std(design.y[design.order], ddof=1))
         self.penalty = design.X.penalties
         self._free = ~self.penalty.any(axis=1).to_numpy()
@@ -172,9 +178,26 @@ class Problem(ABC):
         return []
 
     @property
-    def price_effects(self) -> list[str]:
-        """The coefficients that are, by themselves, the effect of their term on y."""
-        return ["beta"]
+    def spills(self) -> Array:
+        """For each area term, whether it reaches other areas."""
+        return np.zeros(self.design.Z.shape[1], dtype=bool)
+
+    def require_identified(self) -> None:
+        """Refuse sales that would leave the sampler no posterior to find."""
+        moments, K = self.moments, self.design.X.width
+        size = np.sqrt(np.diag(moments.scatter)[:K]).clip(1e-300)
+        varies = size > 1e-7 * self.x_sd * np.sqrt(moments.count)
+        scaled = (moments.scatter[:K, :K] / np.outer(size, size).clip(1e-300))[np.ix_(varies, varies)]
+        cross = (moments.scatter[:K, K] / size)[varies]
+        slopes, _, rank, _ = np.linalg.lstsq(scaled, cross, rcond=1e-10)
+        spare = moments.count - np.count_nonzero(moments.n) - rank
+        left = moments.scatter[K, K] - cross @ slopes
+        if self.latent_effects and spare > 0 and left < 1e-12 * moments.scatter[K, K] + spare * (1e-9 * self.y_sd) ** 2:
+            raise InputError(
+                f"Within each area, {self.design.formula.response.name} is the same for all sales, or follows exactly "
+                "from their terms, so sigma is not identified. Remove repeated rows, or check that the column holds "
+                "each sale's own price."
+            )
 
     # ---- After sampling
 
@@ -207,8 +230,12 @@ class Problem(ABC):
         return draws["sigma"] ** 2
 
     def errors(self, draws: Draws, count: int, rng: np.random.Generator) -> Array:
-        """Fresh errors for some sales."""
-        return draws["sigma"] * rng.standard_normal((count, len(draws["sigma"])))
+        """Fresh errors for some sales. None puts a price further from its expectation than a sale may be."""
+        farthest = self.design.formula.response.farthest
+        return np.clip(draws["sigma"] * self.unit_errors(draws, count, rng), -farthest, farthest)
+
+    def unit_errors(self, draws: Draws, count: int, rng: np.random.Generator) -> Array:
+        return rng.standard_normal((count, len(draws["sigma"])))
 
     def by_draws(self, draws: Draws, work: Callable[[Draws], Any]) -> Array:
         """`work` on a few draws at a time, joined along the last axis; its temporaries stay small."""
@@ -290,3 +317,9 @@ class Problem(ABC):
     def latent_effects(self) -> tuple[Any, ...]:
         """Complete DICs are comparable between fits for which this is equal."""
         return tuple(self.design.areas.levels), tuple(self.design.areas.ids)
+
+    @property
+    def latent_count(self) -> int:
+        """How many effects the complete DIC has a density for."""
+        areas = self.design.areas
+        return sum(len(areas.units(depth)[1]) for depth in range(len(areas.levels))) if self.latent_effects else 0

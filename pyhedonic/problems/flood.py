@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from pyhedonic.algebra.curves import kumaraswamy
 from pyhedonic.algebra.nested import Beliefs, Tree
 from pyhedonic.algebra.pull import Pull
+from pyhedonic.algebra.sums import dependent_columns
 from pyhedonic.arrays import Array, run_starts
-from pyhedonic.errors import InputError
+from pyhedonic.errors import InputError, some
 from pyhedonic.inputs import columns
 from pyhedonic.inputs.design import Design
 from pyhedonic.priors import Gamma, HalfT, Normal, Priors
@@ -42,6 +44,31 @@ class FloodProblem(Problem):
             if np.ptp(values) == 0:
                 raise InputError(f"{band!r} is {values[0]:g} for every sale. Remove it from `exposure`.")
         self.floor_areas(design.sales, "sales")
+
+    def require_identified(self) -> None:
+        super().require_identified()
+        centred = self.exposure - self.exposure.mean(axis=0)
+        for band, others in dependent_columns(centred.T @ centred).items():
+            raise InputError(
+                f"{self.bands[band]!r} follows from {some(self.bands[k] for k in others)} in every sale, so their "
+                "discounts are not identified. Remove one from `exposure`."
+            )
+        self.require_price_per_area()
+
+    def require_price_per_area(self) -> None:
+        """A total price rises about in proportion to the floor area, and a price per unit of it hardly at all."""
+        response, sales = self.design.formula.response, self.design.sales
+        if self.floor_area is None or self.floor_area in self.design.formula.left.columns:
+            return
+        price, size = response.quantity(sales), sales[self.floor_area].to_numpy(dtype=float)
+        if np.ptp(size[price > 0]) == 0:
+            return
+        trend = stats.linregress(np.log(size[price > 0]), np.log(price[price > 0]))
+        if trend.slope - 2 * trend.stderr > (0.1 if np.median(price) > 30 * np.median(size) else 0.5):
+            raise InputError(
+                f"{response.name!r} rises with {self.floor_area!r} as a total price does, and would be multiplied by "
+                f"it again. Put I(total price / {self.floor_area}) on the left of the formula, or give no floor_area."
+            )
 
     def exposure_of(self, table: pd.DataFrame, what: str) -> Array:
         return columns.shares(table, self.bands, what)

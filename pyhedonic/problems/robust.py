@@ -82,8 +82,8 @@ class RobustProblem(AreaProblem):
     def error_log_density(self, residual: Array, draws: Draws) -> Array:
         return _t_log_density(residual, draws["sigma"], draws["nu"])
 
-    def errors(self, draws: Draws, count: int, rng: np.random.Generator) -> Array:
-        return draws["sigma"] * rng.standard_t(draws["nu"], (count, len(draws["nu"])))
+    def unit_errors(self, draws: Draws, count: int, rng: np.random.Generator) -> Array:
+        return rng.standard_t(draws["nu"], (count, len(draws["nu"])))
 
     def error_variances(self, draws: Draws) -> Array:
         """A t is a normal whose precision is chi-squared; each draw gets its own slice of that."""

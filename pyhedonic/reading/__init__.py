@@ -17,14 +17,17 @@ import shapely
 from pyhedonic.errors import InputError, require_choice, some, suggest
 from pyhedonic.files import FilePath
 from pyhedonic.inputs import columns as checks
+from pyhedonic.inputs.columns import folded as _folded
+from pyhedonic.inputs.geometry import LATITUDE, LONGITUDE
 from pyhedonic.inputs.ids import as_text
-from pyhedonic.limits import LIMITS, require_within
+from pyhedonic.inputs.kinds import is_text
+from pyhedonic.limits import require_plausible, require_within
 from pyhedonic.reading import cells, layout
 
 _MAPS = {".gpkg", ".geojson", ".json", ".shp", ".fgb"}
 _SHEETS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _TEXTS = {".csv", ".tsv", ".txt", ".psv", ".tab", ".dat"}
-_COORDINATES = ("lon", "longitude", "lat", "latitude", "x", "y")
+_COORDINATES = (*LONGITUDE, *LATITUDE, "x", "y")
 _PACKED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
 
 
@@ -44,53 +47,63 @@ def _one_of(options: Sequence[str], layer: str | None, likely: Sequence[str], wh
     )
 
 
-def _folded(name: object) -> str:
-    return re.sub(r"[\s_]+", "_", str(name).strip().casefold())
-
-
-def _bounded(stream: IO[bytes]) -> bytes:
+def _unpacked(stream: IO[bytes], packed: int) -> bytes:
+    """All of a stream, with the limits checked as it is read."""
+    pieces, size, rows = [], 0, 0
     with stream:
-        content = stream.read(LIMITS["bytes of text or sheets"][0] + 1)
-    require_within("bytes of text or sheets", len(content))
-    return bytes(content)
+        while piece := stream.read(1 << 22):
+            pieces.append(piece)
+            size, rows = size + len(piece), rows + max(piece.count(b"\n"), piece.count(b"\r"))
+            require_within("bytes of text or sheets", size)
+            require_within("sales", rows - layout.LOOK_AT)
+            require_plausible(size, packed)
+    return b"".join(pieces)
 
 
 def _read_map(source: str, layer: str | None, likely: Sequence[str], path: Path) -> pd.DataFrame:
     names = gpd.list_layers(source)["name"].tolist()
-    return gpd.read_file(source, layer=_one_of(names, layer, likely, "layer", path))
+    table = gpd.read_file(source, layer=_one_of(names, layer, likely, "layer", path), fid_as_index=True)
+    # A GeoPackage keeps `fid` apart from its columns.
+    return table.reset_index(drop="fid" not in map(_folded, likely) or "fid" in map(_folded, table.columns))
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
     from pyarrow import parquet
 
-    return gpd.read_parquet(path) if b"geo" in (parquet.read_schema(path).metadata or {}) else pd.read_parquet(path)
+    layout = parquet.read_metadata(path)
+    require_within("sales", layout.num_rows)
+    require_plausible(2 * layout.num_rows * layout.num_columns, path.stat().st_size)
+    return gpd.read_parquet(path) if b"geo" in (layout.metadata or {}) else pd.read_parquet(path)
 
 
-def _cell_text(cell: object) -> str:
-    """A true number such as 1.306 gets a fourth decimal, so that its point cannot be taken for thousands."""
-    return cell if isinstance(cell, str) else re.sub(r"^(-?\d+\.\d{3})$", r"\g<1>0", as_text(cell))
+def _require_plausible_book(content: bytes) -> None:
+    """A workbook is an archive, and a sheet is read as one rectangle up to its furthest cell."""
+    with zipfile.ZipFile(io.BytesIO(content)) as book:
+        for member in book.namelist():
+            cells = re.findall(rb'<c r="([A-Z]+)(\d+)"[^>/]*>', _unpacked(book.open(member), len(content)))
+            letters, digits = zip(*cells, strict=True) if cells else ([b"A"], [b"1"])
+            width = max(sum(26**k * (code - 64) for k, code in enumerate(name[::-1])) for name in set(letters))
+            require_plausible(8 * width * int(digits[-1]), len(content))
 
 
 def _read_sheet(
     content: bytes, layer: str | None, likely: Sequence[str], path: Path, names: list[str] | None
-) -> pd.DataFrame:
+) -> tuple[pd.DataFrame, set[str]]:
+    """The cells as text, and those of its true numbers that have three decimals."""
+    if content.startswith(b"PK"):
+        _require_plausible_book(content)
     sheets = pd.read_excel(io.BytesIO(content), None, header=None, dtype=object, na_filter=False, engine="calamine")
     sheet = sheets[_one_of([name for name, found in sheets.items() if not found.empty], layer, likely, "sheet", path)]
-    text = sheet.map(_cell_text)
+    text = sheet.map(lambda cell: cell if isinstance(cell, str) else as_text(cell))
+    numbers = (str(cell) for cell in pd.unique(sheet.to_numpy().ravel()) if isinstance(cell, float))
     at = -1 if names else layout.header_row(text.head(layout.LOOK_AT).to_numpy().tolist(), str(path))
-    return layout.under_header(text, at, names or text.iloc[at].tolist(), str(path))
+    table = layout.under_header(text, at, names or text.iloc[at].tolist(), str(path))
+    return table, {number for number in numbers if number[-4:-3] == "." and "e" not in number}
 
 
 def _renamed(table: pd.DataFrame, wanted: Sequence[str], path: Path) -> pd.DataFrame:
-    """Headers that differ from a wanted name only in case, spaces or underscores take that name."""
-    labels = list(table.columns)
-    for name in wanted:
-        alike = [k for k, label in enumerate(labels) if label == name] or [
-            k for k, label in enumerate(labels) if _folded(label) == _folded(name) and label not in wanted
-        ]
-        if len(alike) > 1:
-            raise InputError(f"{path} has several columns that could be {name!r}. Rename or remove the others.")
-        labels = [name if k in alike else label for k, label in enumerate(labels)]
+    """With the wanted names, and with a number after each repeat of a header."""
+    labels = checks.headers_as(list(table.columns), wanted, str(path))
     counts = pd.Series(labels, dtype=object).groupby(labels).cumcount()
     return table.set_axis([f"{label}_{k + 1}" if k else label for label, k in zip(labels, counts, strict=True)], axis=1)
 
@@ -98,7 +111,7 @@ def _renamed(table: pd.DataFrame, wanted: Sequence[str], path: Path) -> pd.DataF
 def _with_geometry(table: pd.DataFrame) -> pd.DataFrame:
     """A GeoDataFrame if a column of shapes is there as GeoJSON (which is in degrees) or as WKT."""
     for name in (n for n in table if _folded(n) in ("geometry", "geom", "the_geom", "wkt", "geo_shape")):
-        if checks.is_text(table[name]) and table[name].notna().any():
+        if is_text(table[name]) and table[name].notna().any():
             text = table[name].to_numpy(dtype=object, na_value=None)
             is_json = table[name].dropna().iloc[0].startswith("{")
             shapes = (shapely.from_geojson if is_json else shapely.from_wkt)(text, on_invalid="ignore")
@@ -143,7 +156,7 @@ def read(
         raise InputError(
             f"The file {path} does not exist." if not file.is_dir() else f"{path} is a folder. Name a file."
         )
-    kind, separator = file.suffix.casefold(), ","
+    kind, separator, true_numbers = file.suffix.casefold(), ",", set[str]()
     try:
         if kind == ".zip":
             with zipfile.ZipFile(file) as archive:
@@ -154,22 +167,24 @@ def read(
                 kind, layer = Path(member).suffix.casefold(), None if len(members) > 1 else layer
                 source, content = (
                     f"/vsizip/{file}/{member}",
-                    b"" if kind in _MAPS else _bounded(archive.open(member)),
+                    b"" if kind in _MAPS else _unpacked(archive.open(member), file.stat().st_size),
                 )
         elif kind in _MAPS or kind in (".parquet", ".pq"):
             source = str(file)
         else:
-            content = _bounded(_PACKED.get(kind, open)(file, "rb"))
+            content = _unpacked(_PACKED.get(kind, open)(file, "rb"), file.stat().st_size)
 
         if kind in _MAPS or kind in (".parquet", ".pq"):
             table = _read_map(source, layer, text, file) if kind in _MAPS else _read_parquet(file)
             return _renamed(table, [*text, *columns], file)
         if kind in _SHEETS or content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            table = _read_sheet(content, layer, text, file, header)
+            table, true_numbers = _read_sheet(content, layer, text, file, header)
         else:
             table, separator = layout.from_text(content, str(path), encoding, header)
     except InputError:
         raise
+    except UnicodeError as error:
+        raise InputError(f"{path} is not in the encoding {encoding} ({error}). Name its real one.") from error
     except Exception as error:  # each library has its own errors for a file that is not what its name says
         raise InputError(
             f"Cannot read {path}: {error}. Check that it is whole, and that its ending is right."
@@ -179,4 +194,4 @@ def read(
     table = _renamed(table, [*text, *columns], file)
     wanted = {*map(_folded, [*text, *columns]), *_COORDINATES}
     unread = [name for name in table if only and _folded(name) not in wanted]
-    return _with_geometry(cells.typed(table, text, unread, decimal, separator == ",", day_first))
+    return _with_geometry(cells.typed(table, text, unread, decimal, separator == ",", day_first, true_numbers))

@@ -1,14 +1,18 @@
 """Columns of text as the numbers and dates that people meant."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from pyhedonic.errors import InputError, some
+from pyhedonic.inputs.kinds import TIME_ZONE
 
-_MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
+MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
+# The apostrophe with which `ph.write` keeps a spreadsheet from running text.
+_MARKED_AS_TEXT = r"^'('*\s*[=+\-@\t\r])"
 _CURRENCY = r"[$€£¥₹]|USD|EUR|GBP"
 _SPACE = "[ \u00a0\u202f\u2009'\u2019]"
 _DAY_AND_MONTH = r"(\d{1,2})[/.-](\d{1,2})[/.-](\d{4}|\d{2})(?:[ T].*)?"
@@ -54,14 +58,16 @@ class Column:
     readings: dict[str, pd.Series]
 
     @classmethod
-    def of(cls, cells: pd.Series, as_text: bool) -> "Column":
+    def of(cls, cells: pd.Series, as_text: bool, true_numbers: Collection[str]) -> "Column":
         codes, distinct = pd.factorize(cells.fillna(""))
         raw = pd.Series(distinct, dtype="string")
         text = raw.str.strip()
-        text = text.where(~text.isin(_MISSING))
-        # An accountant's zero is a dash padded with spaces or beside a currency sign. A bare dash is a gap.
+        text = text.where(~text.isin(MISSING))
+        # An accountant's zero is a dash with spaces after it, or beside a currency sign. Any other dash is a gap.
         dash = text.str.fullmatch(rf"(?:{_CURRENCY})? *-").fillna(False)
-        numeric = text.where(~dash, "0").where(raw != "-").dropna()
+        numeric = text.where(~dash, "0").where(raw.str.lstrip() != "-").dropna()
+        # A sheet's true number such as 1.306 gets a fourth decimal, so that its point cannot be taken for thousands.
+        numeric = numeric.where(~numeric.isin(true_numbers), numeric + "0")
         readings = {}
         if not as_text and not numeric.str.fullmatch(r"0\d+(?:[.,]\d+)?|\d{16,}").any():
             if numeric.str.fullmatch(r"-?\d+").all():
@@ -69,7 +75,12 @@ class Column:
             else:
                 marks = [mark for mark in ".," if _as_numbers(numeric.head(20), mark).notna().all()]
                 readings = {mark: v for mark in marks if (v := _as_numbers(numeric, mark)).notna().all()}
-        return cls(str(cells.name), codes, text, {mark: v.reindex(text.index) for mark, v in readings.items()})
+        return cls(
+            str(cells.name),
+            codes,
+            text.str.replace(_MARKED_AS_TEXT, r"\1", regex=True),
+            {mark: v.reindex(text.index) for mark, v in readings.items()},
+        )
 
     def _numbers(self, decimal: str | None, vote: str | None, point_is_usual: bool) -> pd.Series:
         if len(self.readings) == 1 or self.readings["."].equals(self.readings[","]):
@@ -90,13 +101,15 @@ class Column:
             )
         return self.readings[decimal]
 
-    def day_first(self) -> set[bool]:
+    def day_first(self) -> set[bool | None]:
         """The orders of day and month that fit every date here; empty if these are no such dates."""
         present = self.text.dropna()
         numeric = present.str.fullmatch(_DAY_AND_MONTH)
         if not numeric.any() or not present[~numeric].str.fullmatch(_PLAIN_DATE).all():
             return set()
         parts = present[numeric].str.extract(_DAY_AND_MONTH).astype(int)
+        if (parts[0] == parts[1]).all():  # 01/01/2016 is the same date either way, and no evidence of the order
+            return {None}
         return {first for first in (True, False) if parts[int(first)].max() <= 12}
 
     def _dates(self, day_first: bool | None) -> pd.Series | None:
@@ -112,8 +125,7 @@ class Column:
             first = day_first if len(orders) == 2 else orders.pop()
             swapped = r"\2/\1/\3" if first else r"\1/\2/\3"
             present = present.str.replace(r"^(\d{1,2})[/.-](\d{1,2})[/.-](\d+)", swapped, regex=True)
-        # A time zone is dropped, not converted: the local date is the date of the sale.
-        local = present.str.replace(r"(:\d\d(?:\.\d+)?) ?(?:Z|[+-]\d\d:?\d\d)$", r"\1", regex=True)
+        local = present.str.replace(TIME_ZONE, r"\1", regex=True)
         dates = pd.to_datetime(local.astype(object), format="mixed", errors="coerce")
         if len(
             future := present[(dates > pd.Timestamp.now() + pd.Timedelta(days=366)) & ~present.str.contains(r"\d{4}")]
@@ -143,18 +155,19 @@ class Column:
 
 def typed(
     table: pd.DataFrame, text: list[str], unused: list[str], decimal: str | None, point_is_usual: bool,
-    day_first: bool | None,
+    day_first: bool | None, true_numbers: Collection[str],
 ) -> pd.DataFrame:  # fmt: skip
     """Where a column alone is ambiguous, the file's other columns decide if they agree."""
-    columns = [Column.of(cells, name in text) for name, cells in table.items()]
+    columns = [Column.of(cells, name in text, true_numbers) for name, cells in table.items()]
     marks = {next(iter(column.readings)) for column in columns if len(column.readings) == 1}
     orders = {next(iter(order)) for column in columns if not column.readings and len(order := column.day_first()) == 1}
+    orders -= {None}
     vote = marks.pop() if len(marks) == 1 else None
     day_first = orders.pop() if day_first is None and len(orders) == 1 else day_first
     values = {
-        column.name: table[column.name].reset_index(drop=True)
+        column.name: table[column.name].str.replace(_MARKED_AS_TEXT, r"\1", regex=True).reset_index(drop=True)
         if column.name in unused
         else column.values(decimal, vote, point_is_usual, day_first, column.name in text)
         for column in columns
     }
-    return pd.DataFrame(values).set_axis(table.index)
+    return pd.DataFrame(values).set_axis(table.index).rename(columns=lambda name: re.sub(_MARKED_AS_TEXT, r"\1", name))

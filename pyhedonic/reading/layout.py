@@ -7,13 +7,16 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 
-import charset_normalizer
 import pandas as pd
+from bs4 import UnicodeDammit
 
 from pyhedonic.errors import InputError, some
-from pyhedonic.reading.cells import looks_like_a_value
+from pyhedonic.limits import require_plausible
+from pyhedonic.reading.cells import MISSING, looks_like_a_value
 
 LOOK_AT = 60
+_ENCODINGS = ["utf-8", "windows-1252"]
+_START = 1 << 22  # characters in which the separator and the header are looked for
 
 
 def _filled(row: Sequence[str]) -> int:
@@ -59,12 +62,10 @@ def _separator(text: str) -> str:
 
 def from_text(content: bytes, name: str, encoding: str | None, names: list[str] | None) -> tuple[pd.DataFrame, str]:
     """The cells as text, on their line numbers, and the separator."""
-    encodings = [encoding] if encoding else ["utf_8", "utf_16", "cp1252"]
-    decoded = charset_normalizer.from_bytes(content, cp_isolation=encodings, threshold=1).best()
-    if decoded is None:
-        raise InputError(f"{name} is not text in {', '.join(encodings)}. Save it as UTF-8, or give its encoding.")
-    text = str(decoded).replace("\r\n", "\n").replace("\r", "\n")
-    start = text[: 1 << 21]
+    text = content.decode(encoding) if encoding else UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup
+    text = str(text).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    start = text[:_START]
+    csv.field_size_limit(max(csv.field_size_limit(), _START))  # a boundary as WKT is one long cell
     separator = _separator(start)
     reader = csv.reader(io.StringIO(start), delimiter=separator, skipinitialspace=False)
     rows = list(islice(reader, LOOK_AT))
@@ -72,6 +73,7 @@ def from_text(content: bytes, name: str, encoding: str | None, names: list[str] 
     header = names or rows[at]
     # One spare column shows a row that is too long; pandas would otherwise cut or shift it in silence.
     width = max(len(header), *map(len, rows)) + 1
+    require_plausible(width * text.count("\n"), len(text))
     try:
         cells = pd.read_csv(
             io.StringIO(text), sep=separator, header=None, names=range(width), dtype=str, na_filter=False,
@@ -109,4 +111,15 @@ def under_header(cells: pd.DataFrame, at: int, header: list[str], name: str) -> 
     for row, values in table.tail(1).iterrows():
         if re.fullmatch(r"(?i)(grand )?totals?:?", next(cell.strip() for cell in values if cell.strip())):
             raise InputError(f"In {name}, row {row} is a total, and would be taken for a record. Remove it.")
+    top = table.head(LOOK_AT).map(str.strip)
+    below = top.iloc[1:].mask(top.iloc[1:].isin(MISSING))
+    over_values = [
+        c.iloc[0] for k, c in top.items() if below[k].count() > 1 and all(map(looks_like_a_value, below[k].dropna()))
+    ]
+    units = [cell for cell in over_values if cell not in (*MISSING, "-", ".")]
+    if units and not any(map(looks_like_a_value, units)):
+        raise InputError(
+            f"In {name}, row {top.index[0]} has {some(units)} where the rows below have numbers. If it gives units or "
+            "is a second header, remove it."
+        )
     return table.set_axis([labels[k] or f"column_{k + 1}" for k in kept], axis=1)

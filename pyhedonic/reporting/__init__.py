@@ -5,6 +5,7 @@ import inspect
 import io
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,17 +15,19 @@ import matplotlib.pyplot as plt
 import pandas as pd
 
 from pyhedonic import accuracy, flood, plots
-from pyhedonic.errors import DataWarning
+from pyhedonic.errors import DataWarning, InputError
 from pyhedonic.files import FilePath, atomic, require_writable
-from pyhedonic.inputs import columns
 from pyhedonic.plots.style import sample_of
 from pyhedonic.problems.flood import FloodProblem
 from pyhedonic.results.arguments import Fits, by_name
 from pyhedonic.results.compare import compare
 from pyhedonic.results.fit import Fit
+from pyhedonic.results.moves import move_of
 from pyhedonic.results.summary import summarize
 
 _DOTS_PER_INCH, _PIXELS_PER_INCH = 120, 70
+# Marginal effects average over this many sales at most, and leave out a category with more levels than this.
+_HOMES, _LEVELS = 5000, 30
 
 
 @dataclass(frozen=True)
@@ -80,10 +83,30 @@ def _floods(fit: Fit) -> Iterator[Item]:
     yield _table(summarize(parts[["loss", "discount"]]))
 
 
+def _marginal_effects(fit: Fit) -> Iterator[Item]:
+    design, tables = fit.problem.design, []
+    homes = design.sales.iloc[design.order[:: -(-len(design.y) // _HOMES)]]
+    for variable in dict.fromkeys([*design.formula.sale.columns, *design.formula.area.columns]):
+        with suppress(InputError):  # a column that cannot be moved by its usual step
+            move = move_of(design, variable, quoted=True)
+            if len(move.labels) <= _LEVELS and bool(move.levels) == bool(move_of(design, variable).levels):
+                effects = fit.marginal_effects(variable, homes, "1%" if move.relative else None)
+                parts = {name: summarize(draws.drop_vars("per")) for name, draws in effects.items()}
+                tables.append(pd.concat(parts, axis=1).set_index(pd.Index(move.per, name="step"), append=True))
+    if tables:
+        yield Item("heading", "Marginal effects")
+        yield Item(
+            "note",
+            f"The mean change in the predicted {design.formula.response.name} of {len(homes):,} of the fitted sales "
+            "when a column moves, through all its terms: medians and 90% intervals.",
+        )
+        yield _table(pd.concat(tables))
+
+
 def _accuracy(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
     design = fit.problem.design
     rows = design.sales.iloc[sample_of(len(design.y))] if holdout is None else holdout
-    actual, predicted = design.formula.response.quantity(rows), fit.predict(rows)
+    actual, predicted = design.prices(rows, "sales"), fit.predict(rows)
     yield Item("heading", "Accuracy")
     yield Item("note", "On fitted sales, which flatters the model." if holdout is None else "On the held-out sales.")
     if min(actual.min(), predicted["median"].min()) > 0:
@@ -109,18 +132,25 @@ def _one_fit(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
     if not stock:
         yield Item("note", "The Stan program is not a stock one, so what rests on the stock equations is left out.")
         return
+    if outdated := design.X.outdated or design.area_terms.outdated:
+        yield Item("note", "This fit's formula has since changed its meaning, so nothing is predicted. Fit it again.")
+    else:
+        yield from _marginal_effects(fit)
     if design.X.smooths:
         yield _picture(plots.smooths(fit), "The smooth terms")
+    if outdated:
+        return
     if isinstance(fit.problem, FloodProblem):
         yield from _floods(fit)
     elif design.area_terms.names:
-        impacts = fit.impacts(percent=design.formula.response.is_log)
+        impacts = fit.impacts(percent=design.formula.response.is_proportional)
         yield Item("heading", "Impacts")
         yield Item(
             "note",
-            f"Of one more unit of each area term, in {impacts.attrs['units']}: medians and 90% intervals.",
+            f"Of each area column through all its terms, in {impacts.attrs['units']}: medians and 90% intervals.",
         )
-        yield _table(summarize(impacts))
+        steps = impacts["per"].to_series()
+        yield _table(summarize(impacts).assign(per=lambda table: table.index.get_level_values(1).map(steps)))
     if design.areas.geometry is not None and design.areas.geometry.notna().all():
         yield Item("heading", "Maps")
         shown = {"mean_price": "Mean price", "level": "Area effects", "level_sd": "Their uncertainty"}
@@ -132,12 +162,20 @@ def _one_fit(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
 
 def _comparison(fits: dict[str, Fit]) -> Iterator[Item]:
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # the table has the count
-        table = compare(fits)
+        table, by_area = compare(fits), None
+        with suppress(InputError):  # the fits have different areas
+            by_area = compare(fits, by="area")
     yield from (_verdict(f"{name}. ", fit) for name, fit in fits.items())
-    yield Item("note", "Higher elpd and lower DIC are better. A difference within two of its errors is no evidence.")
+    yield Item(
+        "note",
+        "Higher elpd and lower DIC are better. An elpd_diff within two of its elpd_diff_se is no evidence. A DIC's "
+        "mcse is only the sampler's noise, and says nothing of whether a difference would hold in other sales.",
+    )
     yield _table(table.T.rename_axis(columns=None))
-    if table["high_k"].any():
-        yield Item("note", "high_k counts the sales for which LOO is unreliable.")
+    if by_area is not None:
+        yield Item("note", "LOO by area, which asks how well each model predicts an area that it has not seen:")
+        yield _table(by_area.loc[table.index, :"high_k"].T.rename_axis(columns=None))
+    yield Item("note", "high_k counts the sales or areas for which LOO is unreliable.")
     yield _picture(plots.comparison(table), "Each model's distance from the best")
     yield _picture(plots.coefficients(fits), "Estimates across the models")
     with_impacts = {n: f for n, f in fits.items() if f.has_stock_equations and f.problem.design.area_terms.names}
@@ -159,7 +197,7 @@ def report(
     named, target = by_name(fits), require_writable(path)
     if holdout is not None:
         for fit in named.values():
-            columns.complete(holdout, fit.problem.design.formula.left.columns, "held-out sales")
+            fit.problem.design.prices(holdout, "held-out sales")
     with plt.ioff():
         chapters = {"Comparison": list(_comparison(named))} if len(named) > 1 else {}
         chapters |= {f"Model: {name}": list(_one_fit(fit, holdout)) for name, fit in named.items()}

@@ -7,6 +7,7 @@ import xarray as xr
 
 from pyhedonic.problems.base import Draws, Problem
 from pyhedonic.results.labels import with_chains
+from pyhedonic.results.levels import level_terms
 from pyhedonic.results.summary import interval
 
 
@@ -15,12 +16,11 @@ def effects(problem: Problem, draws: Draws, posterior: xr.Dataset) -> xr.Dataset
     return xr.Dataset({name: with_chains(v, posterior, area=problem.design.areas.ids) for name, v in parts.items()})
 
 
-def table(problem: Problem, draws: Draws, with_parts: bool, prob: float) -> pd.DataFrame:
+def table(problem: Problem, draws: Draws, with_parts: bool, prob: float, location: list[str]) -> pd.DataFrame:
     design, areas = problem.design, problem.design.areas
     prices = pd.Series(design.formula.response.quantity(design.sales)).groupby(design.area)
     prices = prices.agg(["mean", "median"]).reindex(range(len(areas)))
-    # Measured at the mean of the sale terms: at raw zero, the slopes' uncertainty would swamp the map.
-    level = draws["alpha"] + problem.moments.x_mean @ draws["coef"]
+    level = draws["alpha"] + level_terms(problem, location) @ draws["coef"]
     ends = interval(level, prob)
     columns = {
         "sales": problem.moments.n.astype(int),

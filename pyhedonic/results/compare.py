@@ -79,6 +79,8 @@ def compare(fits: Fits, by: str = "sale", level: str | None = None) -> pd.DataFr
         for kind in KINDS:
             rows[name][f"dic_{kind}"] = criteria.loc[kind, "dic"] - 2 * jacobian.sum()
             rows[name][f"dic_{kind}_mcse"] = criteria.loc[kind, "mcse"]
+        if mixed:  # the effects are in the units of y too
+            rows[name]["dic_complete"] -= 2 * fit.problem.latent_count * np.log(responses[name].unit)
 
     values, table = pd.DataFrame(pointwise), pd.DataFrame.from_dict(rows, orient="index")
     shortfall = values.rsub(values[values.sum().idxmax()], axis=0)
@@ -90,8 +92,9 @@ def compare(fits: Fits, by: str = "sale", level: str | None = None) -> pd.DataFr
         "p_loo": table["p_loo"],
         "high_k": table["high_k"],
     }
-    latent = pd.Series([fit.problem.latent_effects for fit in named.values()], index=table.index)
-    commonest = max(latent, key=lambda effects: (latent.tolist().count(effects), len(effects)))
+    # Effects on a log and on a price are not the same effects.
+    latent = [(fit.problem.latent_effects, fit.problem.latent_count and responses[n].link) for n, fit in named.items()]
+    commonest = max(latent, key=lambda effects: (latent.count(effects), len(effects[0])))
     for kind in KINDS:
         dic, error = table[f"dic_{kind}"], table[f"dic_{kind}_mcse"]
         peers = dic.where([kind != "complete" or effects == commonest for effects in latent])

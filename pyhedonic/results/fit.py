@@ -17,8 +17,9 @@ from pyhedonic.limits import require_within
 from pyhedonic.priors import Prior
 from pyhedonic.problems.base import Draws, Problem
 from pyhedonic.results import areas as area_results
-from pyhedonic.results import dic, impacts, labels, loo, predict, smooths, summary
+from pyhedonic.results import dic, impacts, labels, levels, loo, marginal, predict, smooths, summary
 from pyhedonic.results.diagnostics import Diagnostics
+from pyhedonic.results.moves import Step
 from pyhedonic.results.targets import Targets
 from pyhedonic.zoo import Model
 
@@ -89,8 +90,9 @@ class Fit:
         """Mean, sd, equal-tailed interval, R-hat and bulk ESS of each parameter.
 
         Vectors over areas, sales, eigenvectors or spline bases appear only when named in `variables`.
-        With a log response, `percent` is the median effect on the price of the step in `percent_per`:
-        one more unit, or 1% more of a logged term. Terms inside a spatial filter have `impacts` instead.
+        With a log response, `percent` is the marginal effect of the column in `variable`, through all its terms,
+        for the step in `percent_per`: 1% of a logged column, and otherwise as in `marginal_effects`. It stands
+        beside that column's first term. A column with spillovers has `impacts` instead.
         """
         posterior = self.posterior
         if variables is None:
@@ -98,7 +100,35 @@ class Fit:
         names = columns.names(variables)
         for name in names:
             require_choice("variables", name, list(posterior))
-        return summary.estimates(self.problem, posterior[names], self.diagnostics.table, prob, self.has_stock_equations)
+        quoted = self.has_stock_equations and self.problem.design.formula.response.is_proportional
+        percents = self._percents if quoted and {"beta", "gamma"} & set(names) else None
+        return summary.estimates(posterior[names], self.diagnostics.table, percents, prob)
+
+    @cached_property
+    def _percents(self) -> dict[str, Any]:
+        return marginal.quoted_percents(self.problem, self._draws)
+
+    def marginal_effects(
+        self, variables: str | Sequence[str] | None = None, homes: pd.DataFrame | None = None, step: Step = None
+    ) -> xr.Dataset:
+        """Draws of the mean change in the predicted price when a column moves, in `percent` and in `value`.
+
+        Each home is valued before and after, so squares, interactions, logs and smooths all count. An area's
+        column moves in every area at once, with its spillovers. Summarise the result with `ph.summarize`.
+
+        Args:
+            variables: columns that the formula reads; by default, all.
+            homes: the rows to average over; by default, the fitted sales.
+            step: how far a number moves: 1 by default (days for a date), any other amount, a share such as "10%",
+                or a dict of these by column. A flag goes from 0 to 1, and a category from its reference level to
+                each other one. The coordinate `per` names each step.
+
+        The price is the median that `predict` gives, and `value` is in its units. `percent` is the mean of the
+        homes' own percents, and is missing if any is valued at zero or less.
+        """
+        draws = self.draws_for("A marginal effect")
+        targets = Targets(self.problem, self.problem.design.sales if homes is None else homes, None)
+        return marginal.marginal_effects(targets, draws, self.posterior, variables, step, self.record.seed)
 
     def dic(self) -> xr.Dataset:
         """DIC = 2 mean D - D(posterior means), with `p_d` and the Monte Carlo error `mcse`.
@@ -138,14 +168,17 @@ class Fit:
             self._criteria["loo", depth] = result
         return copy.deepcopy(self._criteria["loo", depth])
 
-    def impacts(self, over: str = "areas", *, percent: bool = False, terms: Sequence[str] | None = None) -> xr.Dataset:
-        """Draws of the `direct`, `indirect` and `total` effect on y of one more unit of each area term.
+    def impacts(
+        self, over: str = "areas", *, percent: bool = False, terms: Sequence[str] | None = None, step: Step = None
+    ) -> xr.Dataset:
+        """Draws of the `direct`, `indirect` and `total` effect on y of each of the areas' columns, by all its terms.
 
-        With S = (I - rho W)^-1 (gamma I + theta W), direct is its diagonal and total its row sums.
-        They are averaged `over` "areas" or over "sales", or kept for "each" area. `percent` turns an
-        impact x on a log response into 100 (exp(x) - 1). Summarise them with `ph.summarize`.
+        Direct is an area's change when its own value moves, and total is its change when every area's does. They
+        are averaged `over` "areas" or over "sales", or kept for "each" area. The coordinate `per` names the step:
+        1% of a logged column, and otherwise as in `marginal_effects`. `percent` turns an impact x on a log response
+        into 100 (exp(x) - 1). Summarise them with `ph.summarize`.
         """
-        return impacts.impacts(self.problem, self.draws_for("Impacts"), self.posterior, over, percent, terms)
+        return impacts.impacts(self.problem, self.draws_for("Impacts"), self.posterior, over, percent, terms, step)
 
     def effects(self) -> xr.Dataset:
         """Draws of `alpha` and of its parts, by area.
@@ -155,13 +188,15 @@ class Fit:
         """
         return area_results.effects(self.problem, self.draws_for("The parts of alpha"), self.posterior)
 
-    def area_table(self, prob: float = 0.9) -> pd.DataFrame:
+    def area_table(self, prob: float = 0.9, location: str | Sequence[str] | None = None) -> pd.DataFrame:
         """One row an area: its sales, their mean and median price, the mean of `alpha` and of its parts, and `level`.
 
-        `level` is alpha at the mean of the sale terms, and comes with an sd and an interval.
-        The table is a GeoDataFrame if the areas had a geometry.
+        `level` is the expected y of the average home, were it in that area, with an sd and an interval. The
+        `location` columns take the area's own values: by default the coordinates, and any column that the area
+        all but fixes. The table is a GeoDataFrame if the areas had a geometry.
         """
-        return area_results.table(self.problem, self._draws, self.has_stock_equations, prob)
+        location = levels.location_columns(self.problem.design, location)
+        return area_results.table(self.problem, self._draws, self.has_stock_equations, prob, location)
 
     def smooth(self, term: str, at: pd.DataFrame | None = None) -> xr.DataArray:
         """Draws of a smooth term's contribution to y, over `point`.
@@ -176,10 +211,12 @@ class Fit:
 
         `median`, `lower` and `upper` are quantiles of the posterior predictive distribution, and so
         include the sale's own noise. `mean` is absent for a log price with Student-t errors, which has none.
-        `new_area` marks an area that the fit never saw: its effect comes from the level above, and
-        `areas` gives its terms. A model with a graph refuses it. `extrapolated` marks a value beyond a
-        smooth's fitted range, where it continues in a straight line, a new level of `re`, or an exposure
-        above any fitted.
+        `areas` gives the terms of new areas, or other values for fitted ones: the change passes through the
+        spillovers, with all else about each area held.
+
+        `new_area` marks an area that the fit never saw, whose effect comes from the level above; a model with a
+        graph refuses it. `extrapolated` marks a value beyond the fitted range or a new level of `re`, and `status`
+        names the columns.
         """
         return predict.quantiles(Targets(self.problem, sales, areas), self.draws_for("A prediction"), prob)
 
@@ -191,10 +228,13 @@ class Fit:
         seed: int | None = None,
         thin: int = 1,
     ) -> xr.DataArray:
-        """Posterior predictive prices over chain, draw and `sale`. Rows in one new area share its effect."""
+        """Posterior predictive prices over chain, draw and `sale`. Rows in one new area share its effect.
+
+        Without a `seed`, each call has fresh noise, so that the draws of separate calls can be summed.
+        """
         posterior, draws = self.thinned(thin, "A prediction")
         targets = Targets(self.problem, sales, areas)
-        prices = predict.sample(targets, draws, self.record.seed if seed is None else seed)
+        prices = predict.sample(targets, draws, seed, self.record.seed if seed is None else seed)
         labelled = labels.with_chains(prices, posterior, sale=labels.row_labels(sales.index))
         return labelled.rename(self.problem.design.formula.response.name)
 
@@ -251,7 +291,10 @@ class Fit:
         ]
 
     def __repr__(self) -> str:
-        table = self.summary().drop(columns=["percent_lower", "percent_upper"], errors="ignore")
+        table = self.summary()
+        if "variable" in table:
+            table["percent_per"] = (table["variable"].fillna("") + " " + table["percent_per"].fillna("")).str.strip()
+            table = table.drop(columns=["percent_lower", "percent_upper", "variable"])
         table = table.rename(columns={"lower": "5%", "upper": "95%", "percent_per": "per"}).rename_axis(None)
         formats = {"r_hat": "{:.3f}".format, "ess": "{:,.0f}".format}
         text = table.to_string(max_rows=60, na_rep="", float_format="{:.4g}".format, formatters=formats)

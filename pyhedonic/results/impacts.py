@@ -1,61 +1,70 @@
-"""Direct, indirect and total impacts of the area terms (LeSage and Pace 2009)."""
+"""Direct, indirect and total impacts of the areas' columns (LeSage and Pace 2009)."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
 
-from pyhedonic.algebra.fields import SAR
-from pyhedonic.algebra.multipliers import multipliers
+from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, require_choice
 from pyhedonic.inputs import columns
+from pyhedonic.inputs.design import Design
 from pyhedonic.limits import require_within
 from pyhedonic.problems.area import AreaProblem
 from pyhedonic.problems.base import Draws, Problem
-from pyhedonic.results.labels import with_chains
+from pyhedonic.results.labels import coordinate, with_chains
+from pyhedonic.results.moves import Change, Move, Step, is_own_term, move_of, require_steps
+
+
+def _chosen(design: Design, terms: Sequence[str] | None, step: Step) -> dict[str, tuple[Move, int]]:
+    """The changes by label. Each is known by that, by its column, and by the name of its coefficient."""
+    require_steps(step, design.formula.area.columns)
+    changes, names = {}, dict[str, list[str]]()
+    for variable in design.formula.area.columns:
+        move = move_of(design, variable, step, quoted=True, of_areas=True)
+        for k, (label, row) in enumerate(zip(move.labels, move.rows, strict=True)):
+            shown = row if row and is_own_term(design, move) else label
+            changes[shown] = move, k
+            for name in dict.fromkeys(filter(None, (shown, label, row, variable))):
+                names.setdefault(name, []).append(shown)
+    for name in columns.names(terms):
+        require_choice("terms", name, names)
+    return {label: changes[label] for name in columns.names(terms) for label in names[name]} or changes
 
 
 def impacts(
-    problem: Problem,
-    draws: Draws,
-    posterior: xr.Dataset,
-    over: str,
-    percent: bool,
-    terms: Sequence[str] | None,
-) -> xr.Dataset:
-    """S = (I - rho W)^-1 (gamma I + theta W) = gamma I + (rho gamma + theta) (I - rho W)^-1 W."""
+    problem: Problem, draws: Draws, posterior: xr.Dataset, over: str, percent: bool, terms: Sequence[str] | None,
+    step: Step,
+) -> xr.Dataset:  # fmt: skip
     design, response = problem.design, problem.design.formula.response
     require_choice("over", over, ("areas", "sales", "each"))
     if not isinstance(problem, AreaProblem) or not design.area_terms.names:
         raise InputError("Impacts are those of area terms, and this formula has none. Add some after a '|'.")
-    if percent and not response.is_log:
-        raise InputError("Impacts in percent need a log response, such as log(price).")
-    names = columns.names(terms) or design.area_terms.names
-    for name in names:
-        require_choice("terms", name, design.area_terms.names)
-    effects, size, count = problem.effects, len(design.areas), len(draws["sigma"])
+    if percent and not response.is_proportional:
+        raise InputError("Impacts in percent need a log response, such as log(price). Use fit.marginal_effects.")
+    design.area_terms.require_rowwise(design.areas.table)
+    chosen, size, count = _chosen(design, terms, step), len(design.areas), len(draws["sigma"])
     shares = {"areas": np.full(size, 1 / size), "sales": problem.moments.n / len(design.y)}.get(over)
     if shares is None:
-        require_within("values in one result", 3 * len(names) * size * count)
+        require_within("values in one result", 3 * len(chosen) * size * count)
 
-    gamma = draws["gamma"][[design.area_terms.names.index(name) for name in names]]
-    lagged = effects.lagged or []
-    spread = np.array([draws["theta"][lagged.index(n)] if n in lagged else np.zeros(count) for n in names])
-    if effects.filtered:
-        assert isinstance(effects.spatial, SAR), "Only a SAR's multipliers are known."
-        spread += draws["rho"] * gamma
-        diagonal, sums = multipliers(effects.spatial, draws["rho"], shares)
-    else:
-        sums = (design.graph.sum(axis=1) if lagged else np.zeros(size))[:, None]
-        sums = sums if shares is None else (shares @ sums)[None]
-        diagonal = np.zeros_like(sums)
+    def of(move: Move, k: int) -> Array:
+        try:
+            change = Change(design.area_terms, design.areas.table, move)
+        except InputError:
+            if terms or design.area_terms.outdated:
+                raise
+            return np.full((2, size if shares is None else 1, count), np.nan)
+        shift = change.difference(k)[change.group]
+        return np.array([problem.alpha_change(draws, shift, change.columns, shares, own) for own in (True, False)])
 
-    direct, total = (gamma[:, None] + spread[:, None] * factor for factor in (diagonal, sums))
+    direct, total = np.swapaxes([of(*change) for change in chosen.values()], 0, 1)
     parts = {"direct": direct, "indirect": total - direct, "total": total}
-    axes = {"area_term": names} | ({"area": design.areas.ids} if shares is None else {})
+    axes = {"area_term": list(chosen)} | ({"area": design.areas.ids} if shares is None else {})
     with np.errstate(over="ignore"):
         parts = {name: response.percent(values) if percent else values for name, values in parts.items()}
     return xr.Dataset(
         {name: with_chains(v if shares is None else v[:, 0], posterior, **axes) for name, v in parts.items()},
-        attrs={"units": f"percent of {response.name}" if percent else response.expression.text},
+        {"per": ("area_term", coordinate([move.per[k] for move, k in chosen.values()]))},
+        {"units": f"percent of {response.name}" if percent else response.expression.text},
     )

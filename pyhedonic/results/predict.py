@@ -59,6 +59,9 @@ def quantiles(targets: Targets, draws: Draws, prob: float) -> pd.DataFrame:
             noise + (extra[:, some] if extra.size > 1 else extra),
         )
         y = [_mixture_quantile(mean, np.sqrt(variance), share) for share in shares]
+        if not problem.normal_errors:
+            reach = response.farthest + 3 * np.sqrt(mean.var(axis=1) + np.mean(extra, axis=1))
+            y = list(np.clip(y, centre[:, 0] - reach, centre[:, 0] + reach))
         with np.errstate(over="ignore"):
             median, *ends = response.invert(np.array(y))
             return np.array([median, *np.sort(ends, axis=0), response.expected(mean, variance).mean(axis=1)])
@@ -68,16 +71,18 @@ def quantiles(targets: Targets, draws: Draws, prob: float) -> pd.DataFrame:
         values[:, rows] = part
     table = pd.DataFrame(values.T, index=targets.table.index, columns=["median", "lower", "upper", "mean"])
     has_mean = problem.normal_errors or response.link == "identity"
-    return table.iloc[:, : 3 + has_mean].assign(new_area=targets.new, extrapolated=targets.extrapolated)
+    status = targets.status
+    return table.iloc[:, : 3 + has_mean].assign(new_area=targets.new, extrapolated=status != "ok", status=status)
 
 
-def sample(targets: Targets, draws: Draws, seed: int) -> Array:
+def sample(targets: Targets, draws: Draws, seed: int | None, shared_seed: int) -> Array:
+    """`seed` is for the sales' own noise, and `shared_seed` for the effects of new areas and levels."""
     problem, response = targets.problem, targets.problem.design.formula.response
     response.require_invertible()
     require_within("values in one result", len(targets.table) * len(draws["sigma"]))
 
     def expected(rows: Array) -> Array:
-        return targets.values(draws, rows, seed) * problem.discount(draws, targets.exposure[rows])
+        return targets.values(draws, rows, shared_seed) * problem.discount(draws, targets.exposure[rows])
 
     prices, rng = np.empty((len(targets.table), len(draws["sigma"]))), np.random.default_rng(seed)
     for rows, value in targets.map(expected, draws):

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pyhedonic.inputs import columns
 from pyhedonic.inputs.design import checked_rows
+from pyhedonic.inputs.formula import Part
 from pyhedonic.limits import require_within
 from pyhedonic.problems.base import Draws, Problem
 from pyhedonic.results.labels import coordinate, row_labels, with_chains
@@ -30,12 +30,10 @@ def contribution(
         coords = {name: ("point", coordinate(values)) for name, values in zip(smooth.arguments, shown, strict=True)}
         labels = np.arange(len(points))
     else:
-        # The other terms' columns are borrowed from a fitted sale; they do not enter this term.
-        needed = next(e.columns() for e in design.formula.sale.expressions if e.text == smooth.name)
-        rows = design.sales.iloc[np.zeros(len(at), dtype=int)].set_axis(at.index)
-        rows = rows.assign(**{name: column.array for name, column in columns.take(at, needed, "points").items()})
-        rows = checked_rows(rows, design.formula.sale, design.sales, "points")
-        points, coords, labels = design.X.on(rows).covariates[position], {}, row_labels(at.index)
+        own = next(e for e in design.formula.sale.expressions if e.text == smooth.name)
+        part = Part([(own.text,)], [own], [])
+        rows = checked_rows(design.named(at, "points"), part, design.sales, "points")
+        points, coords, labels = design.X.on(rows, part).covariates[0], {}, row_labels(at.index)
     require_within("values in one result", len(points) * len(draws["sigma"]))
     values = with_chains(smooth.basis(points) @ draws["coef"][span], posterior, point=labels)
     return values.assign_coords(coords).rename(smooth.name)

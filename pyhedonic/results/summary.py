@@ -1,12 +1,13 @@
 """Draws as tables."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from pyhedonic.arrays import Array
 from pyhedonic.errors import require_probability
-from pyhedonic.problems.base import Problem
 from pyhedonic.results.labels import SAMPLE, draws_last, element_names
 
 
@@ -24,30 +25,36 @@ def summarize(draws: xr.Dataset | xr.DataArray, prob: float = 0.9) -> pd.DataFra
     """The median and equal-tailed interval of any result with draws, such as `fit.impacts()`.
 
     Quantiles, not means: 1 / (1 - rho) has a heavy tail.
+    If any effect is that of another step than +1, `per` gives the steps.
     """
     if isinstance(draws, xr.Dataset):
         tables = {name: summarize(variable, prob) for name, variable in draws.items()}
         return pd.concat(tables, names=["quantity"])
     others = [draws.get_index(dim) for dim in draws.dims if dim not in SAMPLE] or [pd.Index([draws.name])]
     index = pd.MultiIndex.from_product(others) if len(others) > 1 else others[0]
-    return pd.DataFrame(interval(draws_last(draws).reshape(len(index), -1), prob), index=index)
+    table = pd.DataFrame(interval(draws_last(draws).reshape(len(index), -1), prob), index=index)
+    if "per" in draws.coords and (draws["per"] != "+1").any():
+        table["per"] = draws["per"].broadcast_like(draws.isel(chain=0, draw=0)).to_numpy().ravel()
+    return table
 
 
-def estimates(problem: Problem, posterior: xr.Dataset, mixing: pd.DataFrame, prob: float, stock: bool) -> pd.DataFrame:
-    response = problem.design.formula.response
+def estimates(
+    posterior: xr.Dataset, mixing: pd.DataFrame, percents: Mapping[str, tuple[Array, str, str]] | None, prob: float
+) -> pd.DataFrame:
     tables = []
-    for name, variable in posterior.items():
+    for variable in posterior.values():
         names = element_names(variable)
         values = draws_last(variable).reshape(len(names), -1)
         ends = interval(values, prob)
         columns = {"mean": values.mean(axis=1), "sd": values.std(axis=1, ddof=1)}
         columns |= {"lower": ends["lower"], "upper": ends["upper"]}
         columns |= {check: mixing[check].reindex(names).to_numpy() for check in mixing}
-        if response.is_log and stock and name in problem.price_effects:
-            step = np.array([problem.design.formula.step(term) for term in variable[variable.dims[-1]].to_numpy()])
-            with np.errstate(over="ignore"):
-                percent = [response.percent(step * ends[end]) for end in ends]
-            columns |= dict(zip(("percent", "percent_lower", "percent_upper"), percent, strict=True))
-            columns["percent_per"] = np.where(step == 1, "+1", "+1%")
         tables.append(pd.DataFrame(columns, index=names))
-    return pd.concat(tables).rename_axis("parameter")
+    table = pd.concat(tables).rename_axis("parameter")
+    if percents is None:
+        return table
+    rows = {name: [*interval(draws, prob).values(), *words] for name, (draws, *words) in percents.items()}
+    quoted = ["percent", "percent_lower", "percent_upper", "percent_per", "variable"]
+    return table.join(
+        pd.DataFrame.from_dict(rows, orient="index", columns=quoted).astype(dict.fromkeys(quoted[:3], float))
+    )

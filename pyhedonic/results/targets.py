@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,30 +15,11 @@ from pyhedonic.inputs.design import checked_rows
 from pyhedonic.inputs.geometry import are_polygons
 from pyhedonic.inputs.terms import TermMatrix
 from pyhedonic.limits import require_within
+from pyhedonic.problems.area import AreaProblem
 from pyhedonic.problems.base import Draws, Problem
 from pyhedonic.threads import in_threads
 
 R = TypeVar("R")
-
-
-def _require_rowwise(fitted: TermMatrix, table: pd.DataFrame) -> None:
-    """Refuse terms such as I(x - x.mean()), whose value for a row depends on the rows beside it."""
-    if all(expression.is_rowwise() for expression in fitted.part.expressions):
-        return
-    # The extremes are where capping at a quantile shows.
-    numeric = table[fitted.part.columns].select_dtypes("number").to_numpy()
-    sample = np.unique(
-        np.r_[np.linspace(0, len(table) - 1, 5).astype(int), numeric.argmin(axis=0), numeric.argmax(axis=0)]
-    )
-    try:
-        alone = np.vstack([fitted.on(table.iloc[[row]])[:] for row in sample])
-    except InputError:
-        alone = np.array(np.nan)
-    if not np.allclose(alone, fitted[sample]):
-        raise InputError(
-            "A term of this formula depends on other rows, so it would mean something else for new ones. "
-            "Use center() or scale(), which remember the fitted rows, or make the column before fitting."
-        )
 
 
 def _placed(table: pd.DataFrame, levels: list[str], maps: list[area_input.Areas]) -> pd.DataFrame:
@@ -60,30 +41,74 @@ def _shared_noise(seed: int, keys: list[str], count: int) -> Array:
     return np.array([np.random.default_rng([seed, digest]).standard_normal(count) for digest in digests])
 
 
+def _beyond(fitted: TermMatrix, seen: pd.DataFrame, new: TermMatrix, rows: pd.DataFrame) -> columns.Faults:
+    """By column, the rows at which the terms reach past what was fitted."""
+
+    def outside(values: Any, known: Any) -> Array:
+        return np.asarray((values < known.min(axis=0)) | (values > known.max(axis=0)))
+
+    found: dict[str, Any] = {}
+    smooths = {smooth.name: smooth.outside(x) for smooth, x in zip(new.smooths, new.covariates, strict=True)}
+    for expression in (e for e in fitted.part.expressions if e.text not in fitted.coder.levels):
+        names, pooled = expression.columns(), expression.calls("re")
+        own = {n: outside(rows[n], seen[n]) for n in names if seen[n].dtype.kind in "if" and not pooled}
+        # What no single number explains, such as a later date or a new ratio, falls on all the term's columns.
+        whole = smooths.get(expression.text, np.zeros(len(rows), dtype=bool))
+        if expression.text in fitted.names and len(own) < len(names):
+            k = fitted.names.index(expression.text)
+            whole = outside(new.linear[:, [k]].toarray(), fitted.linear[:, [k]].toarray())[:, 0]
+        whole = whole & ~np.any([np.zeros(len(rows), dtype=bool), *own.values()], axis=0)
+        for name in names:
+            fault = f"{name} has a new level" if pooled else f"{name} is out of range"
+            found[fault] = found.get(fault, False) | own.get(name, False) | whole
+    return found
+
+
 class Targets:
-    """Rows of a user's table. With `needs_exposure`, the flooded shares must be there too."""
+    """Rows of a user's table. With `needs_exposure`, the flooded shares must be there too.
+
+    `area_table` holds the fitted areas' columns, with any that the user has changed.
+    """
 
     def __init__(
         self, problem: Problem, table: pd.DataFrame, areas: pd.DataFrame | None, needs_exposure: bool = True
     ) -> None:
         self.problem, design = problem, problem.design
-        part, levels = design.formula.sale, design.areas.levels
-        require_within("sales", len(columns.require_table(table, "rows to value")))
+        part, levels, what = design.formula.sale, design.areas.levels, "rows to value"
+        table, given = design.named(table, what), None
+        require_within("sales", len(table))
         if not len(table):
             raise InputError("There are no rows to value. Check the filter that selected them.")
-        given = None if areas is None else area_input.from_table(areas, levels, design.formula.area.columns)
+        if areas is not None:
+            needed = design.formula.area.columns
+            given = area_input.from_table(design.named(areas, "areas"), levels, needed, design.areas.table)
         self.table = _placed(table, levels, [design.areas, *filter(None, [given])])
-        _require_rowwise(design.X, design.sales)
-        rows = checked_rows(self.table, part, design.sales, "rows to value")
-        self.rows, self.X = columns.complete(self.table, levels, "rows to value"), design.X.on(rows)
-        self.exposure = problem.exposure_of(table, "rows to value") if needs_exposure else np.zeros((len(table), 0))
-        pooled = {smooth.name for smooth in self.X.smooths if smooth.pooled}
-        self._groups = {e.text: e.first_argument(rows) for e in part.expressions if e.text in pooled}
+        design.X.require_rowwise(design.sales)
+        self.columns = checked_rows(self.table, part, design.sales, what)
+        self.rows, self.X = columns.complete(self.table, levels, what, ids=levels), design.X.on(self.columns)
+        self.exposure = problem.exposure_of(table, what) if needs_exposure else np.zeros((len(table), 0))
+        pooled = (expression for expression in part.expressions if expression.calls("re"))
+        self._groups = {e.text: pd.Series(e.evaluate(e.uncoded, self.columns)).to_frame(e.text) for e in pooled}
         self.units = design.areas.locate(self.rows)
         self.new = self.units[:, -1] < 0
-        self._terms = np.zeros((len(rows), design.Z.shape[1]))
+        self._terms = np.zeros((len(table), design.Z.shape[1]))
+        self._area_faults: columns.Faults = {}
+        self.area_table, self._shift = design.areas.table, np.zeros_like(design.Z)
+        self._alpha: tuple[Draws | None, Array] = None, np.zeros(0)
         if self.new.any():
             self._describe_new_areas(given)
+        if design.formula.area.columns:
+            self._change_fitted_areas(given)
+
+    def _area_terms(self, table: pd.DataFrame, rows: Array, which: Array) -> Array:
+        """The centred terms of some areas. `which` says which of those each of the `rows` is in."""
+        design = self.problem.design
+        design.area_terms.require_rowwise(design.areas.table)
+        described = checked_rows(table, design.formula.area, design.areas.table, "areas")
+        terms = design.area_terms.on(described)
+        for fault, where in _beyond(design.area_terms, design.areas.table, terms, described).items():
+            self._area_faults.setdefault(fault, np.zeros(len(self.table), dtype=bool))[rows] = where[which]
+        return terms[:] - design.z_mean
 
     def _describe_new_areas(self, given: area_input.Areas | None) -> None:
         design, strangers = self.problem.design, self.table[self.new]
@@ -98,24 +123,68 @@ class Targets:
             return
         if given is None and not set(needed) <= set(strangers.columns):
             raise InputError(f"The areas {some(unknown)} are new, and need {some(needed)}. Pass them in `areas`.")
-        given = given or area_input.from_rows(strangers, levels, needed)
+        given = given or area_input.from_rows(strangers, levels, needed, design.areas.table)
         position = given.locate(strangers)[:, -1]
         if (position < 0).any():
             raise InputError(f"`areas` lacks {ids.mismatch(strangers[levels[-1]][position < 0], given.ids)}")
         used, which = np.unique(position, return_inverse=True)
-        described = checked_rows(given.table.iloc[used], design.formula.area, design.areas.table, "areas")
-        _require_rowwise(design.area_terms, design.areas.table)
-        self._terms[self.new] = (design.area_terms.on(described)[:] - design.z_mean)[which]
+        self._terms[self.new] = self._area_terms(given.table.iloc[used], self.new, which)[which]
+
+    def _change_fitted_areas(self, given: area_input.Areas | None) -> None:
+        """Take other values of the area terms from `areas` or, failing that, from the rows. A gap changes nothing."""
+        design, known = self.problem.design, ~self.new
+        fitted, carried = design.areas.table, [name for name in design.carried if name in self.table]
+        if from_rows := given is None:
+            if not (carried and known.any()):
+                return
+            given = area_input.from_rows(self.table[known], design.areas.levels, carried, fitted)
+        assert given is not None
+        position = design.areas.locate(given.paths)[:, -1]
+        table, position = given.table[position >= 0], position[position >= 0]
+        changed = {
+            name: where
+            for name in table
+            if (where := columns.differing(table[name], fitted[name].iloc[position])).any()
+        }
+        if not changed:
+            return
+        if from_rows and self.problem.spills.any():
+            raise InputError(
+                f"The rows have other values of {some(changed)} than their areas had when fitted. A change spills "
+                "over to other areas, so pass it in `areas`, or drop that column from the rows."
+            )
+        new = fitted.astype(object)
+        for name, where in changed.items():
+            new.iloc[position[where], new.columns.get_loc(name)] = table[name].to_numpy(dtype=object)[where]
+        self.area_table = columns.complete(new, new.columns, "areas", like=fitted)
+        self._shift = self._area_terms(self.area_table, known, self.units[known, -1]) - design.Z
+
+    def _effects(self, draws: Draws) -> Array:
+        """alpha, after any change to the area terms."""
+        moved = np.flatnonzero(self._shift.any(axis=0))
+        if not len(moved):
+            return draws["alpha"]
+        if self._alpha[0] is not draws:
+            assert isinstance(self.problem, AreaProblem)
+            self._alpha = draws, draws["alpha"] + self.problem.alpha_change(draws, self._shift[:, moved], moved)
+        return self._alpha[1]
 
     @property
-    def extrapolated(self) -> Array:
-        beyond = [smooth.outside(x) for smooth, x in zip(self.X.smooths, self.X.covariates, strict=True)]
-        return np.any([(self.exposure > self.problem.exposure.max(axis=0)).any(axis=1), *beyond], axis=0)
+    def status(self) -> Array:
+        """For each row, "ok" or the columns in which it lies beyond the fitted sales."""
+        design, above = self.problem.design, self.exposure > self.problem.exposure.max(axis=0)
+        faults = _beyond(design.X, design.sales, self.X, self.columns) | self._area_faults
+        faults |= {f"{band} is out of range": rows for band, rows in zip(self.problem.bands, above.T, strict=True)}
+        status = np.full(len(self.table), "", dtype=object)
+        for fault, rows in faults.items():
+            status[rows] += np.where(status[rows] == "", fault, f"; {fault}")
+        return np.where(status == "", "ok", status)
 
     def map(self, work: Callable[[Array], R], draws: Draws) -> Iterator[tuple[Array, R]]:
         """Work on blocks of rows, with the rows of an area kept together."""
         keys = [pd.factorize(self.rows[level])[0] for level in reversed(self.problem.design.areas.levels)]
         order = np.lexsort(keys)
+        self._effects(draws)  # once, before the threads need it
         pieces = [order[block] for block in blocks(len(order), len(draws["sigma"]) + self.X.width)]
         return zip(pieces, in_threads(work, pieces), strict=True)
 
@@ -124,9 +193,9 @@ class Targets:
         value, units, new = self.X[rows] @ draws["coef"], self.units[rows], self.new[rows]
         unknown = []
         if not new.any():
-            value += draws["alpha"][units[:, -1]]
+            value += self._effects(draws)[units[:, -1]]
         else:
-            value[~new] += draws["alpha"][units[~new, -1]]
+            value[~new] += self._effects(draws)[units[~new, -1]]
             mean, variances = self.problem.effects_elsewhere(draws, units[new], self._terms[rows[new]])
             value[new] += mean
             levels = self.problem.design.areas.levels
@@ -148,6 +217,6 @@ class Targets:
         value, unknown = self._known(draws, rows)
         for where, variance, naming in unknown:
             which, distinct = pd.MultiIndex.from_frame(naming.iloc[rows[where]]).factorize()
-            keys = [repr((list(naming.columns), [ids.as_text(part) for part in key])) for key in distinct]
+            keys = [repr((list(naming.columns), [ids.loose(ids.as_text(part)) for part in key])) for key in distinct]
             value[where] += (np.sqrt(variance) * _shared_noise(seed, keys, len(variance)))[which]
         return value

@@ -11,6 +11,7 @@ import shapely
 from pyhedonic import fitting, zoo
 from pyhedonic.errors import InputError
 from pyhedonic.inputs import design
+from pyhedonic.inputs.response import FARTHEST
 from pyhedonic.inputs.weights import Weights
 from pyhedonic.limits import require_within
 from pyhedonic.prepare import lattice_hexagons
@@ -56,7 +57,7 @@ def market(
     `areas` is a count, or your own polygons. A share `empty` of them gets no sale, and the others get
     at least one each and then uneven numbers. Set parameters by name, as in `rho=0.9` or `beta=[...]`;
     the defaults are intercept 12, sigma 0.3, tau 0.15, rho 0.6, nu 4, omega 1, kappa 1, and random
-    coefficients. For `mesf`, every candidate eigenvector has one.
+    coefficients. For `mesf`, every candidate eigenvector has one. No error moves a price more than 25-fold.
     """
     model, rng = fitting.as_model(model), np.random.default_rng(seed)
     if not isinstance(model, AreaModel) or not 0 <= empty < 1:
@@ -69,7 +70,7 @@ def market(
     sold = rng.permutation(len(table))[: min(sales, max(1, round((1 - empty) * len(table))))]
     where = np.r_[sold, rng.choice(sold, sales - len(sold), p=rng.dirichlet(np.full(len(sold), 3)))]
     rows = pd.DataFrame(rng.normal(size=(sales, sale_terms)), columns=x)
-    rows = rows.assign(area=rng.permutation(where) + 1, price=rng.lognormal(size=sales))
+    rows = rows.assign(area=rng.permutation(where) + 1, price=1 + rng.lognormal(size=sales) ** 0.1)
     formula = f"log(price) ~ {' + '.join(x) or 1}" + f" | {' + '.join(z)}" * bool(z)
 
     layout = design.build(formula, rows, table, "area", needs_graph=model.needs_graph, weights=weights)
@@ -86,5 +87,6 @@ def market(
         drawn[name] = np.broadcast_to(truth.get(name, spread * rng.normal(size=size)), size).astype(float)
     drawn["alpha"] = problem.draw_effects(drawn, rng)
     errors = problem.errors({name: np.atleast_1d(value) for name, value in drawn.items()}, sales, rng)[:, 0]
+    errors = errors.clip(-0.7 * FARTHEST, 0.7 * FARTHEST)  # well inside what a fit takes for a sale
     y = layout.X[:] @ drawn["beta"] + drawn["alpha"][layout.area] + errors
     return Market(rows.assign(price=np.exp(y)), table, formula, drawn)

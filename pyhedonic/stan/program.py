@@ -6,10 +6,9 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ import psutil
 from filelock import FileLock
 
 from pyhedonic.errors import InputError, StanError
-from pyhedonic.files import FilePath, atomic, shipped
+from pyhedonic.files import FilePath, atomic, scratch_folder, shipped
 from pyhedonic.stan import toolchain
 from pyhedonic.stan.toolchain import EXE, CmdStan
 
@@ -44,9 +43,15 @@ def _fast_flags() -> tuple[str, ...]:
     return f"CXXFLAGS_OPTIM={vector}{unchecked}", "PRECOMPILED_HEADERS=false"
 
 
-@cache
-def _declarations(cmdstan: CmdStan, path: Path, _text: bytes) -> dict[str, Any]:
-    return dict(json.loads(_stanc(cmdstan, path, "--info")))
+@lru_cache(maxsize=64)
+def _declarations(cmdstan: CmdStan, path: Path, text: str) -> dict[str, Any]:
+    with scratch_folder() as folder:
+        (folder / path.name).write_text(text, "utf-8")
+        try:
+            return dict(json.loads(_stanc(cmdstan, folder / path.name, "--info")))
+        except StanError:
+            _stanc(cmdstan, path, "--info")  # the same fault, with the file and line that the user sees
+            raise
 
 
 def _existing(file: FilePath) -> Path:
@@ -56,18 +61,22 @@ def _existing(file: FilePath) -> Path:
     return path
 
 
-def flattened(file: FilePath) -> str:
-    """A program's text with its includes pasted in, to send to a machine that lacks them."""
+def flattened(file: FilePath) -> tuple[str, dict[str, str]]:
+    """A program's text with its includes pasted in, and each file's own text. Each file is read once."""
     path = _existing(file)
+    source = {path.name: path.read_text("utf-8-sig", "replace")}
 
     def paste(text: str, depth: int) -> str:
         def included(line: re.Match[str]) -> str:
-            found = [f for folder in (path.parent, shipped("models")) if (f := folder / line[1]).is_file()]
-            return paste(found[0].read_text("utf-8", "replace"), depth + 1) if found and depth < 20 else line[0]
+            name = line[1] or line[2]
+            found = [f for folder in (path.parent, shipped("models")) if (f := folder / name).is_file()]
+            if not found or depth >= 20:
+                return line[0]
+            return paste(source.setdefault(name, found[0].read_text("utf-8-sig", "replace")), depth + 1)
 
-        return re.sub(r"""(?m)^\s*#include\s+["'<]?([^\s"'>]+).*$""", included, text)
+        return re.sub(r"""(?m)^[ \t]*#include\s+(?:["'<]([^"'>\n]+)|(\S+)).*$""", included, text)
 
-    return paste(path.read_text("utf-8", "replace"), 0)
+    return paste(source[path.name], 0), source
 
 
 def kill(processes: list[psutil.Process]) -> None:
@@ -99,7 +108,7 @@ class _Cached:
 
 @dataclass(frozen=True)
 class Program:
-    """`source` holds the text of the program and of each file that it includes.
+    """`text` is what gets built, whatever becomes of the files. `source` has it file by file.
 
     Only the stock programs, which are tested that way, are built with `optimise`.
     """
@@ -109,24 +118,23 @@ class Program:
     optimise: bool
     inputs: list[str]
     outputs: list[str]
+    text: str
     source: dict[str, str]
 
     @classmethod
     def read(cls, file: FilePath, optimise: bool = False) -> "Program":
         path, cmdstan = _existing(file), toolchain.find()
-        # Only a stock program's declarations are remembered: a user's includes may change at any time.
-        info = (_declarations if optimise else _declarations.__wrapped__)(cmdstan, path, path.read_bytes())
-        files = [path, *(path.parent / name for name in info["included_files"])]
-        source = {"/".join(f.parts[-2:]) if f != path else f.name: f.read_text("utf-8", "replace") for f in files}
+        text, source = flattened(path)
+        info = _declarations(cmdstan, path, text)
         outputs = [*info["parameters"], *info["transformed parameters"], *info["generated quantities"]]
-        return cls(path, cmdstan, optimise, list(info["inputs"]), outputs, source)
+        return cls(path, cmdstan, optimise, list(info["inputs"]), outputs, text, source)
 
     def executable(self) -> Path:
         """The built program. It is keyed by content, and rebuilt if the cached copy is damaged."""
         local = self.cmdstan.home / "make" / "local"
         flags = _fast_flags() if self.optimise else ()
         setting = (self.cmdstan, local.is_file() and local.read_bytes(), flags)
-        program = _Cached(f"program{EXE}", list(self.source.values()), self.optimise, setting)
+        program = _Cached(f"program{EXE}", self.text, self.optimise, setting)
         if not program.is_whole():
             try:
                 program.folder.mkdir(parents=True, exist_ok=True)
@@ -139,15 +147,15 @@ class Program:
 
     def _build(self, program: _Cached, main: _Cached, flags: tuple[str, ...]) -> None:
         toolchain.announce(f"building {self.path.name} (once; a minute or two)")
-        with tempfile.TemporaryDirectory(dir=toolchain.make_safe_dir(), prefix="build-") as scratch:
-            built, main_object = Path(scratch, program.path.name), Path(scratch, "main.o")
-            _stanc(
-                self.cmdstan,
-                self.path,
-                *["--O1"] * self.optimise,
-                "--name=program_model",
-                f"--o={scratch}/program.hpp",
+        with scratch_folder("build-", toolchain.make_safe_dir()) as scratch:
+            built, main_object, copy = (
+                scratch / program.path.name,
+                scratch / "main.o",
+                scratch / "text" / self.path.name,
             )
+            copy.parent.mkdir()
+            copy.write_text(self.text, "utf-8")
+            _stanc(self.cmdstan, copy, *["--O1"] * self.optimise, "--name=program_model", f"--o={scratch}/program.hpp")
             # Vector instructions change how Eigen allocates, so CmdStan's own main must be built alike.
             if reused := bool(flags) and main.is_whole():
                 shutil.copyfile(main.path, main_object)

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-import tempfile
+import shutil
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -21,6 +21,7 @@ from pyarrow import compute
 
 from pyhedonic.arrays import Array, blocks
 from pyhedonic.errors import InputError, StanError, suggest
+from pyhedonic.files import scratch_folder
 from pyhedonic.stan.program import Program, kill
 from pyhedonic.threads import cores, in_threads, shared_by_threads
 
@@ -149,14 +150,15 @@ def sample(
     thin = options.get("thin") or 1
     if not options.get("adapt_engaged", True):
         options.pop("adapt_delta", None)
-    with tempfile.TemporaryDirectory(prefix="pyhedonic-") as folder:
-        data_file = Path(folder, "data.json")
+    kept = options.pop("output_dir", None)
+    with scratch_folder() as folder:
+        data_file = folder / "data.json"
         settings = {"output_dir": folder, "parallel_chains": min(cores(), options["chains"])} | options
         settings |= {"data": str(data_file), "iter_sampling": draws * thin, "show_progress": progress}
         settings.setdefault("refresh", math.ceil(draws * thin / 20) if progress else None)
         try:
             write_data(data, data_file)
-            return _read(_run_chains(executable, folder, settings), draws, skip)
+            return _read(_run_chains(executable, str(folder), settings), draws, skip)
         except InputError:
             raise
         except (RuntimeError, OSError, ValueError, StopIteration) as error:
@@ -164,5 +166,15 @@ def sample(
             cause = "\n".join(dict.fromkeys(said.strip().splitlines()))[:1500] or "a chain was killed"
             raise StanError(
                 f"Sampling {program.path.name} failed: {cause}\nIf that does not explain it, check the free "
-                f"memory and the disk space in {Path(folder).parent}, or pass show_console=True."
+                f"memory and the disk space in {folder.parent}, or pass show_console=True."
             ) from error
+        finally:
+            if kept is not None:
+                _keep_output(folder, Path(kept).expanduser())
+
+
+def _keep_output(folder: Path, target: Path) -> None:
+    """CmdStanPy names its files by the second, so those of fits that share a folder need the scratch folder's name."""
+    target.mkdir(parents=True, exist_ok=True)
+    for file in folder.glob("program*"):
+        shutil.move(file, target / file.name.replace("program", folder.name, 1))

@@ -1,22 +1,30 @@
 """Finding CmdStan, or installing it from conda-forge."""
 
 import asyncio
+import json
 import os
 import re
+import shlex
 import shutil
+import subprocess
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 from filelock import FileLock
 
 from pyhedonic.errors import StanError
+from pyhedonic.files import scratch_folder
 
 OLDEST = (2, 37)
 EXE = ".exe" if os.name == "nt" else ""
+_STALL_SECONDS = 60
 _BY_HAND = "install CmdStan 2.37 or later yourself and point $CMDSTAN at it"
 
 
@@ -68,11 +76,32 @@ class CmdStan:
 
     def environment(self) -> dict[str, str]:
         """The environment for `make`. Conda's CmdStan needs the compiler that came with it."""
-        environment, tools = dict(os.environ), self.home.parent
-        if compilers := [*tools.glob("*-conda-*-c++"), *tools.glob("*-apple-*-clang++")]:
-            environment["CXX"] = str(compilers[0])
-            environment["PATH"] = f"{tools}{os.pathsep}{environment.get('PATH', '')}"
+        prefix = next((p for p in self.home.parents if _conda_home(p) == self.home), None)
+        if prefix is None or not (prefix / "conda-meta").is_dir():
+            return dict(os.environ)
+        environment = _activated(prefix)
+        # Conda's flags for optimising suit a package for any processor, and would override CmdStan's own.
+        for name in ("CXXFLAGS", "CPPFLAGS", "CFLAGS"):
+            environment[name] = re.sub(r"(?<!\S)-(?:O|f|march|mtune|D_FORTIFY)\S*", "", environment.get(name, ""))
         return environment
+
+
+def _activated(prefix: Path) -> dict[str, str]:
+    """The variables that activating a conda environment gives: its compiler, `make` and, on macOS, the SDK."""
+    from rattler.shell import ActivationVariables, Shell, activate
+
+    windows = os.name == "nt"
+    script = activate(prefix, ActivationVariables(), Shell.cmd_exe if windows else Shell.bash).script
+    with scratch_folder() as folder:
+        file, found = folder / ("activate.bat" if windows else "activate.sh"), folder / "environment.json"
+        dump = [sys.executable, "-Ic", "import json, os, sys; json.dump(dict(os.environ), open(sys.argv[1], 'w'))"]
+        quoted = subprocess.list2cmdline if windows else shlex.join
+        file.write_text(f"{script}\n{quoted([*dump, str(found)])}\n")
+        shell = ["cmd", "/d", "/c"] if windows else ["bash"]
+        result = subprocess.run([*shell, str(file)], capture_output=True, text=True, stdin=subprocess.DEVNULL)
+        if not found.is_file():
+            raise StanError(f"Could not activate {prefix}: {result.stderr[-500:]} Delete that folder, or {_BY_HAND}.")
+        return dict(json.loads(found.read_text()))
 
 
 def _conda_home(prefix: Path) -> Path:
@@ -80,26 +109,43 @@ def _conda_home(prefix: Path) -> Path:
 
 
 def _usual_homes() -> Iterator[Path]:
-    if chosen := os.environ.get("CMDSTAN"):
-        yield Path(chosen)
     for prefix in filter(None, (sys.prefix, os.environ.get("CONDA_PREFIX"))):
         yield _conda_home(Path(prefix))
     yield from sorted(Path.home().glob(".cmdstan/cmdstan-*"), reverse=True)
 
 
+async def _unless_stalled(work: Coroutine[Any, Any, None], *folders: Path) -> None:
+    """Give up once nothing has arrived in these folders for a while. A slow line is no reason to."""
+
+    def size() -> int:
+        with suppress(OSError):  # a file was moved meanwhile, which is progress too
+            return sum(file.lstat().st_size for folder in folders for file in folder.rglob("*"))
+        return time.time_ns()
+
+    task, before = asyncio.ensure_future(work), size()
+    while not (await asyncio.wait([task], timeout=_STALL_SECONDS))[0]:
+        if before == (before := size()):
+            task.cancel()
+            raise TimeoutError(f"nothing arrived for {_STALL_SECONDS} seconds")
+    task.result()
+
+
 def _install(prefix: Path) -> None:
     import rattler
 
+    packages = prefix.with_name("packages")
+
     async def install() -> None:
-        wanted = [f"cmdstan >={OLDEST[0]}.{OLDEST[1]},<3"]
-        records = await rattler.solve(["conda-forge"], wanted, virtual_packages=rattler.VirtualPackage.detect())
+        wanted, gateway = [f"cmdstan >={OLDEST[0]}.{OLDEST[1]},<3"], rattler.Gateway(cache_dir=packages / "index")
+        platform = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], wanted, gateway=gateway, virtual_packages=platform)
         announce(f"downloading {len(records)} packages, {sum(r.size or 0 for r in records) / 1e6:.0f} MB")
-        await rattler.install(records, prefix, show_progress=True)
+        await rattler.install(records, prefix, cache_dir=packages, show_progress=True)
 
     shutil.rmtree(prefix, ignore_errors=True)  # what an interrupted install left
     try:
         with ThreadPoolExecutor(1) as thread:  # a notebook's own event loop is already running
-            thread.submit(asyncio.run, install()).result()
+            thread.submit(asyncio.run, _unless_stalled(install(), packages, prefix)).result()
     except Exception as error:
         raise StanError(
             f"Could not install CmdStan from conda-forge. Check the network and the free disk space and try "
@@ -109,6 +155,12 @@ def _install(prefix: Path) -> None:
 
 def find() -> CmdStan:
     """A recent CmdStan that is already here, or else one installed into the cache."""
+    if chosen := os.environ.get("CMDSTAN"):
+        named = CmdStan.at(Path(chosen).expanduser().absolute())
+        if named and named.version >= OLDEST:
+            return named
+        fault = "is older than CmdStan 2.37" if named else "holds no CmdStan with a built bin/stanc"
+        raise StanError(f"$CMDSTAN is {chosen}, which {fault}. Correct it, or unset it to have one found or installed.")
     present = [found for home in _usual_homes() if (found := CmdStan.at(home))]
     if recent := [found for found in present if found.version >= OLDEST]:
         return recent[0]

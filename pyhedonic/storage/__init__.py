@@ -1,5 +1,6 @@
 """A fit as one netCDF file: ArviZ's groups, and a group with all else that the fit needs."""
 
+import hashlib
 import io
 import json
 import os
@@ -11,20 +12,25 @@ import numpy as np
 import xarray as xr
 
 from pyhedonic import priors, zoo
-from pyhedonic.arrays import Array
+from pyhedonic.arrays import Array, blocks
 from pyhedonic.errors import InputError
 from pyhedonic.files import FilePath, atomic
 from pyhedonic.inputs import terms
 from pyhedonic.inputs.areas import Areas
 from pyhedonic.inputs.design import Design
 from pyhedonic.inputs.formula import Formula
+from pyhedonic.limits import require_plausible
 from pyhedonic.results.diagnostics import Diagnostics
 from pyhedonic.results.fit import Fit, Record
+from pyhedonic.storage import migrations
 from pyhedonic.storage.packing import pack, unpack
 from pyhedonic.threads import serial_blas
 
-FORMAT = 1
+FORMAT = 2
 _GROUP = "pyhedonic"
+# HDF5 ignores what follows its own content, so the file ends in this and the SHA-256 of all that is before it.
+_SEAL = b"pyhedonic sha256 "
+_DAMAGED = "is not a whole saved fit: it is another kind of file, or was cut off or damaged"
 
 
 def _described(fit: Fit) -> dict[str, Any]:
@@ -45,13 +51,14 @@ def _described(fit: Fit) -> dict[str, Any]:
         "area_terms": design.area_terms.state,
         "weights": design.W,
         "notes": design.notes,
+        "carried": design.carried,
         "priors": plain(fit.problem.priors),
         "state": fit.problem.state,
         "record": asdict(fit.record),
     }
 
 
-def _rebuilt(saved: dict[str, Any], tree: xr.DataTree) -> Fit:
+def _rebuilt(saved: dict[str, Any], tree: xr.DataTree, version: int) -> Fit:
     def prior(plain: Any) -> Any:
         return (
             priors.FAMILIES[plain[0]](*plain[1:])
@@ -59,8 +66,10 @@ def _rebuilt(saved: dict[str, Any], tree: xr.DataTree) -> Fit:
             else {k: prior(v) for k, v in plain.items()}
         )
 
-    formula = Formula.parse(saved["formula"])
+    formula = Formula.parse(saved["formula"], fitted=True)
     formula.require_harmless("pyhedonic did not write this file as it is, and has run none of it.")
+    if version == 1:
+        saved = migrations.from_format_1(saved, formula, tree)
     model, areas, record = (
         zoo.named(saved["model"])(**saved["options"]),
         Areas(*saved["areas"]),
@@ -68,7 +77,10 @@ def _rebuilt(saved: dict[str, Any], tree: xr.DataTree) -> Fit:
     )
     X = terms.restore(formula.sale, saved["sale_terms"], saved["sales"])
     area_terms = terms.restore(formula.area, saved["area_terms"], areas.table)
-    design = Design(formula, saved["sales"], X, areas, area_terms, saved["weights"], saved["notes"])
+    y = tree["observed_data"]["y"].to_numpy().copy()
+    design = Design(
+        formula, saved["sales"], y, X, areas, area_terms, saved["weights"], saved["notes"], saved["carried"]
+    )
     with serial_blas():
         problem = model.bind(design, prior(saved["priors"]), saved["state"])
     posterior = tree["posterior"]
@@ -88,8 +100,23 @@ def save(fit: Fit, path: FilePath) -> None:
     tree.attrs |= {"pyhedonic_format": FORMAT, "model": fit.model.name, "formula": fit.formula}
     # Built in memory: HDF5 does not recover from a write that fails part-way, as on a full disk.
     tree.to_netcdf(content := io.BytesIO(), engine="h5netcdf")
-    with atomic(path) as scratch:
-        scratch.write_bytes(content.getvalue())
+    with atomic(path) as scratch, scratch.open("wb") as file:
+        file.writelines([content.getbuffer(), _SEAL, hashlib.sha256(content.getbuffer()).hexdigest().encode()])
+
+
+def _is_sealed(file: Path) -> bool:
+    """Whether the file has a checksum, which must then be right. HDF5 is not safe from a damaged file."""
+    size, digest = file.stat().st_size - len(_SEAL) - 64, hashlib.sha256()
+    with file.open("rb") as stream:
+        stream.seek(max(size, 0))
+        if not (ending := stream.read()).startswith(_SEAL):
+            return False
+        stream.seek(0)
+        for piece in blocks(size, 1):
+            digest.update(stream.read(piece.stop - piece.start))
+    if digest.hexdigest().encode() != ending[-64:]:
+        raise ValueError("its checksum is wrong")
+    return True
 
 
 def load(path: FilePath) -> Fit:
@@ -98,23 +125,24 @@ def load(path: FilePath) -> Fit:
     if not file.is_file():
         raise InputError(f"The file {path} does not exist.")
     try:
+        sealed = _is_sealed(file)
         with xr.open_datatree(file, engine="h5netcdf", decode_times=False, phony_dims="sort") as opened:
             version = opened.attrs.get("pyhedonic_format")
             if not isinstance(version, int | np.integer):
                 raise InputError(f"{path} is a netCDF file, but not a saved fit. Open it with xarray.")
             if version > FORMAT:
                 raise InputError(f"{path} has format {version}, and this pyhedonic reads up to {FORMAT}. Upgrade it.")
+            if version > 1 and not sealed:
+                raise ValueError("its checksum is missing, as when another program has rewritten it")
+            require_plausible(opened.nbytes, file.stat().st_size)
             tree = opened.load()
         group = tree[_GROUP]
         arrays = [group[f"array_{k}"].to_numpy() for k in range(len(group.data_vars) - 1)]
         saved = unpack(json.loads(group["manifest"].to_numpy().tobytes()), arrays)
         tree = tree.drop_nodes(_GROUP)
         tree.attrs = {}
-        return _rebuilt(saved, tree)
+        return _rebuilt(saved, tree, int(version))
     except InputError:
         raise
     except (OSError, ValueError, KeyError, IndexError, TypeError, AttributeError, RuntimeError) as error:
-        raise InputError(
-            f"{path} is not a whole saved fit: it is another kind of file, or was cut off or damaged ({error}). "
-            "Copy it again, or fit again."
-        ) from error
+        raise InputError(f"{path} {_DAMAGED} ({error}). Copy it again, or fit again.") from error

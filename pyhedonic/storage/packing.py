@@ -1,12 +1,14 @@
 """Nested Python values as JSON and plain arrays, with no pickle."""
 
 import datetime
+import re
 from typing import Any
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
+from dateutil import tz
 from scipy import sparse
 
 from pyhedonic.arrays import Array
@@ -81,6 +83,15 @@ def _series(values: Any) -> pd.Series:
     return pd.Series(values, dtype=values.dtype)
 
 
+def _zone(text: str) -> Any:
+    """A time zone from its `str`. For dateutil's that is a constructor's call, with a path of the saver's machine."""
+    if named := re.fullmatch(r"tzfile\('(?:.*zoneinfo/)?(.*)'\)", text):
+        return tz.gettz(named[1]) or "UTC"
+    if offset := re.fullmatch(r"tzoffset\(.*, (-?\d+)\)", text):
+        return tz.tzoffset(None, int(offset[1]))
+    return {"tzutc()": tz.UTC, "tzlocal()": tz.tzlocal()}.get(text, "UTC") if text.startswith("tz") else text
+
+
 _UNPACK: dict[str, Any] = {
     "tuple": lambda *items: items,
     "dict": lambda *items: dict(items),
@@ -93,7 +104,7 @@ _UNPACK: dict[str, Any] = {
     "indexes": lambda *levels: pd.MultiIndex.from_arrays(levels),
     "index": lambda values, name: pd.Index(values, dtype=values.dtype, name=name, tupleize_cols=False),
     "categorical": pd.Categorical.from_codes,
-    "zoned": lambda values, zone: pd.DatetimeIndex(values, tz="UTC").tz_convert(zone).array,
+    "zoned": lambda values, zone: pd.DatetimeIndex(values, tz="UTC").tz_convert(_zone(zone)).array,
     "period": pd.Period,
     "interval": pd.Interval,
 }

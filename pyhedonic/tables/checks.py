@@ -30,24 +30,29 @@ def vif(fit: Fit) -> pd.DataFrame:
     correlation = scatter / np.sqrt(np.outer(np.diag(scatter), np.diag(scatter)))
     inverse, names = np.linalg.inv(correlation), design.X.names + design.area_terms.names
     table = pd.DataFrame({"vif": np.diag(inverse), "term_vif": np.nan}, index=pd.Index(names, name="term"))
-    for spec in (design.X.spec, design.area_terms.spec):
-        for indices in spec.term_indices.values():
-            if own := [names.index(spec.column_names[k]) for k in indices if spec.column_names[k] in names]:
-                table.iloc[own, 1] = np.linalg.det(correlation[np.ix_(own, own)] @ inverse[np.ix_(own, own)])
+    owners = [*(("sale", term) for term in design.X.terms), *(("area", term) for term in design.area_terms.terms)]
+    for term in dict.fromkeys(owners):
+        own = [k for k, owner in enumerate(owners) if owner == term]
+        table.iloc[own, 1] = np.linalg.det(correlation[np.ix_(own, own)] @ inverse[np.ix_(own, own)])
     return table
 
 
 def _sold_graph(fit: Fit, weights: Weights | None) -> tuple[Array, sparse.csr_array]:
-    """The areas that have a sale, and the binary graph among them."""
+    """The areas that have a sale, and the weights among them. Those that only say who is a neighbour are 1."""
     design = fit.problem.design
     W = design.W
     if W is None or weights is not None:
-        given = weights_input.read("queen" if weights is None else weights)
-        W = weights_input.matrix(given, design.areas.ids, design.areas.geometry, False)
+        W = weights_input.matrix(weights_input.read("queen" if weights is None else weights), design.areas, False)
+    elif np.allclose(W.data, np.repeat(W.sum(axis=1) / np.diff(W.indptr).clip(1), np.diff(W.indptr)), atol=0):
+        W = sparse.csr_array(W > 0, dtype=float)
     sold = np.flatnonzero(fit.problem.moments.n)
-    C = weights_input.binary(W)[sold][:, sold]
+    C = W[sold][:, sold]
     if np.count_nonzero(C.sum(axis=1)) < 4:
         raise InputError("Moran's I needs at least four areas that have a sale and a neighbour with one.")
+    if C.nnz == len(sold) * (len(sold) - 1) and np.allclose(C.data, C.data[0], atol=0):
+        raise InputError(
+            "Every area is every other's neighbour, with one weight, so Moran's I says nothing. Use fewer."
+        )
     return sold, C
 
 
@@ -77,9 +82,9 @@ def _point_estimates(fit: Fit) -> tuple[dict[str, Array], Array]:
 def moran(fit: Fit, weights: Weights | None = None) -> pd.DataFrame:
     """Moran's I of the areas' mean price, mean residual, u and eigenvector filter.
 
-    It is taken over the areas that have a sale, with binary weights among them: the fit's graph or else
-    `weights` (queen by default). `z` and the two-sided `p` are under randomisation. As in R's spdep, the
-    count of areas leaves out those with no neighbour there.
+    It is taken over the areas that have a sale, with the weights among them as given: `weights`, or else the
+    fit's, or else queen. Plain neighbours weigh 1 each. `z` and the two-sided `p` are under randomisation.
+    As in R's spdep, the count of areas leaves out those with no neighbour there.
     """
     from esda import Moran
 
@@ -93,7 +98,7 @@ def moran(fit: Fit, weights: Weights | None = None) -> pd.DataFrame:
     rows = {}
     for name, values in series.items():
         if np.ptp(values) > 0:
-            found = Moran(values, graph, transformation="B", permutations=0)
+            found = Moran(values, graph, transformation="O", permutations=0)
             statistic, expected = found.I * n / len(values), -1 / (n - 1)
             z = (statistic - expected) / np.sqrt(_variance(graph, n, values))
             rows[name] = {"I": statistic, "expected": expected, "z": z, "p": 2 * special.ndtr(-abs(z))}
@@ -115,27 +120,29 @@ def clusters(
 ) -> pd.DataFrame:
     """Local Moran statistics (LISA) of the areas' mean prices, by esda, with row-standardised weights.
 
-    `cluster` is the quadrant where esda's permutation `p` is under `level`, with no correction for the
-    many tests. The result is a GeoDataFrame if the areas had a geometry.
+    `cluster` is the quadrant where the two-sided permutation `p` is at most `level`, with no correction
+    for the many tests. The result is a GeoDataFrame if the areas had a geometry.
     """
     from esda import Moran_Local
 
     require_probability("level", level)
     table, (sold, C) = fit.area_table(), _sold_graph(fit, weights)
-    linked = C.sum(axis=1) > 0
-    sold, C = sold[linked], C[linked][:, linked]
+    while not (linked := C.sum(axis=1) > 0).all():
+        sold, C = sold[linked], C[linked][:, linked]
     with warnings.catch_warnings(action="ignore"):  # of a default that a later esda will change
         local = Moran_Local(
             table["mean_price"].to_numpy()[sold],
             _as_pysal(C),
             permutations=permutations,
             seed=seed,
-            keep_simulations=False,
         )
+    # esda's own p is one-sided in some of its versions, and two-sided in others.
+    tails = [(side * local.rlisas >= side * local.Is[:, None]).sum(axis=1) for side in (1, -1)]
+    p = np.minimum(2 * (np.minimum(*tails) + 1) / (permutations + 1), 1)
     found = {
         "local_i": local.Is,
-        "p": local.p_sim,
-        "cluster": np.where(local.p_sim < level, _QUADRANTS[local.q], "not significant"),
+        "p": p,
+        "cluster": np.where(p <= level, _QUADRANTS[local.q], "not significant"),
     }
     table = table[[name for name in ("sales", "mean_price", "geometry") if name in table]].join(
         pd.DataFrame(found, table.index[sold])

@@ -77,8 +77,10 @@ class _Lagged(AreaModel):
         if not terms.names:
             raise InputError(f"{self.name} lags area terms, and the formula has none. Add some after a '|'.")
         known = {name: [name] for name in terms.names}
-        known |= {str(t): [terms.spec.column_names[k] for k in at] for t, at in terms.spec.term_indices.items()}
-        del known["1"]
+        owners = [":".join(term) for term in terms.terms]
+        known |= {
+            term: [name for name, owner in zip(terms.names, owners, strict=True) if owner == term] for term in owners
+        }
         for name in self.lag or ():
             if name not in known:
                 raise InputError(f"Cannot lag {name!r}: it is not an area term. {suggest(name, known)}")

@@ -1,7 +1,7 @@
 """Write a small saved fit of each kind, and what it predicts, for the current file format.
 
 Run this for each new format or model, from the repository: PYTHONPATH=tests python tests/saved/make.py
-Files that exist stay as they are, to prove that they still open.
+Files that exist stay as they are, to prove that they still open. The quick tests run on the current format's.
 """
 
 import json
@@ -19,17 +19,18 @@ RICH = (
 )
 
 
-def small(name):
-    if name in cases.FLOOD_MODELS:
-        given = cases.flooded(name, smooth=True)
-        return given.but(sales=given.sales[::5])
-    given = cases.awkward(name, areas=12)
-    if name != "multilevel":
-        return given
+def rich():
+    given = cases.awkward("multilevel", areas=12)
     rng, count = np.random.default_rng(0), len(given.sales)
     extra = {column: rng.normal(size=count) for column in ("age", "a", "b")}
     extra |= {"kind": np.resize(["é/1", "007", "x"], count), "kind2": np.arange(count) % 5}
     return given.but(formula=RICH, sales=given.sales.assign(**extra))
+
+
+def converged(case):
+    """So few draws miss the R-hat limit by chance now and then."""
+    fits = (case.fit(draws=250, thin=9, adapt_delta=0.95, seed=seed) for seed in range(1, 20))
+    return next(fit for fit in fits if fit.diagnostics.ok)
 
 
 if __name__ == "__main__":
@@ -37,8 +38,10 @@ if __name__ == "__main__":
     folder.mkdir(exist_ok=True)
     warnings.simplefilter("ignore")
     answers = json.loads(file.read_text()) if (file := folder / "answers.json").exists() else {}
-    for name in [name for name in cases.MODELS if name not in answers]:
-        fit = small(name).fit(chains=2, draws=50)
+    wanted = {name: cases.case(name) for name in cases.MODELS} | {"rich": rich()}
+    wanted |= {f"{name}-smooth": cases.case(name, smooth=True) for name in ("hsar", "flood")}
+    for name in [name for name in wanted if name not in answers]:
+        fit = converged(wanted[name])
         fit.save(folder / f"{name}.nc")
         answers[name] = {
             "median": fit.predict(fit.problem.design.sales[:3])["median"].tolist(),

@@ -1,0 +1,48 @@
+"""Prices that cannot be those of a market sale, such as a $10 deed."""
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from pyhedonic.arrays import Array
+from pyhedonic.errors import some
+from pyhedonic.inputs.columns import Faults
+from pyhedonic.inputs.response import FARTHEST
+from pyhedonic.inputs.terms import TermMatrix
+
+_SAMPLE, _ROUNDS = 4000, 3
+
+
+def _expected(log_price: Array, X: TermMatrix, order: Array) -> Array:
+    """A ridge regression with Tukey's biweights, on a sample. It starts from the median, which deeds cannot move."""
+    rows = order[:: -(-len(order) // _SAMPLE)]
+    x, middle = X[rows], np.median(log_price)
+    origin, unit = np.median(x, axis=0), x.std(axis=0).clip(1e-300)
+    x, y = np.c_[(x - origin) / unit, np.ones(len(rows))], log_price[rows] - middle
+    residual = y
+    for _ in range(_ROUNDS):
+        weight = (1 - (residual / FARTHEST) ** 2).clip(0) ** 2
+        coef = np.linalg.solve(x.T @ (weight[:, None] * x) + np.eye(x.shape[1]), x.T @ (weight * y))
+        residual = y - x @ coef
+    slopes, credible = np.where(unit > 1e-300, coef[:-1], 0) / unit, y[weight > 0]
+    # A wild value of a term is no reason to doubt the price.
+    return middle + np.clip(X @ slopes - origin @ slopes + coef[-1], credible.min(initial=0), credible.max(initial=0))
+
+
+def gross_prices(name: str, price: Array, X: TermMatrix, area: Array, order: Array) -> Faults:
+    """Sales a hundredfold from what their terms and their area's other sales lead one to expect."""
+    if price.min() < 0 or np.median(price) == 0 or price.max() < np.exp(FARTHEST) * price.min():
+        return {}
+    log_price = np.log(price.clip(1e-30 * price.max()))
+    residual = log_price - _expected(log_price, X, order)
+    spread = stats.median_abs_deviation(residual, scale="normal")
+    if np.abs(residual).max() < FARTHEST / 2:
+        return {}
+    # Two made-up sales at the expected price keep one or two real ones from speaking for their area.
+    areas = np.arange(area.max() + 1)
+    offsets = pd.Series(np.r_[residual, np.zeros(2 * len(areas))]).groupby(np.r_[area, areas, areas]).median()
+    reach = max(FARTHEST / 2, 6 * spread)
+    # Where prices are so spread out that a hundredfold is ordinary, the bound widens with them.
+    gross = np.abs(residual - offsets.to_numpy().clip(-reach, reach)[area]) > max(FARTHEST, 6 * spread)
+    fault = f"{name!r} is over a hundredfold from that of like sales (as at {some(np.unique(price[gross]), most=3)})"
+    return {fault: gross} if gross.any() else {}

@@ -1,0 +1,100 @@
+"""The same house in each area: the area's effect, and every term that depends on where a home is."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy.spatial import KDTree
+
+from pyhedonic.arrays import Array, blocks
+from pyhedonic.errors import require_choice
+from pyhedonic.inputs import columns
+from pyhedonic.inputs import geometry as geo
+from pyhedonic.inputs.design import Design
+from pyhedonic.problems.base import Problem
+
+_COORDINATES = {*geo.LONGITUDE, *geo.LATITUDE, "x", "y", "easting", "northing"}
+# A column is one of location if two sales of one area differ in it this little, against any two sales.
+_WITHIN = 0.05
+# For terms that join a home's own columns with its location: at most this many homes, and rows in all.
+_HOMES, _ROWS = 400, 200_000
+
+
+def _within_share(column: pd.Series, area: Array) -> float:
+    n = np.bincount(area)
+    if (spare := len(area) - np.count_nonzero(n)) < 10:
+        return 1.0
+    if column.dtype.kind in "bifM":
+        values = (column.astype(np.int64) if column.dtype.kind == "M" else column).astype(float).reset_index(drop=True)
+        return float(((values - values.groupby(area).transform("mean")) ** 2).sum() / spare / values.var())
+    # The same ratio for the indicators of its levels, summed.
+    codes = pd.factorize(column)[0]
+    counts = pd.Series(codes).groupby([area, codes]).size()
+    within = len(area) - np.sum(counts.to_numpy() ** 2 / n[counts.index.get_level_values(0)])
+    return float(within / spare / (1 - np.sum((np.bincount(codes) / len(codes)) ** 2)))
+
+
+def location_columns(design: Design, chosen: str | Sequence[str] | None) -> list[str]:
+    """Coordinates, and columns that the area all but fixes, such as a town or a distance."""
+    names = design.formula.sale.columns
+    for name in columns.names(chosen):
+        require_choice("location", name, names)
+    if chosen is not None:
+        return columns.names(chosen)
+    pair = [names[k] for k in geo.degree_order(names, affixed=True) or ()]
+    named = [name for name in names if name.casefold() in _COORDINATES]
+    planar = {name.casefold() for name in named} >= {"x", "y"}
+    named = [name for name in named if planar or len(name) > 1]  # an x alone may be anything
+    return [n for n in names if n in pair + named or _within_share(design.sales[n], design.area) < _WITHIN]
+
+
+def _stand_ins(design: Design, location: list[str], unsold: Array) -> pd.DataFrame | None:
+    """A location for each area with no sale: that of a sale in the nearest area, with its own coordinates."""
+    geometry = design.areas.geometry
+    if geometry is None or (geometry.isna() | geometry.is_empty).any():
+        return None
+    sold, first = np.unique(design.area[design.order], return_index=True)
+    centres = geo.rough_centres(geometry)
+    rows = design.sales[location].iloc[design.order[first[KDTree(centres[sold]).query(centres[unsold])[1]]]]
+    points, folded = geometry.iloc[unsold].representative_point(), [name.casefold() for name in location]
+    pair = geo.degree_order(location, affixed=True)
+    if pair and geometry.crs:
+        points = points.to_crs(4326)
+    elif not pair and {"x", "y"} <= set(folded):
+        pair = [folded.index("x"), folded.index("y")]
+    if not pair:
+        return rows
+    own, seen = np.c_[points.x, points.y], design.sales[location].iloc[:, pair].to_numpy(dtype=float)
+    if (np.abs(own - np.median(seen, axis=0)) > 10 * np.ptp(seen, axis=0)).any():  # in another system than the map
+        return rows
+    return rows.assign(**{location[k]: values for k, values in zip(pair, own.T, strict=True)})
+
+
+def level_terms(problem: Problem, location: list[str]) -> Array:
+    """X for the average home, a row an area; NaN where an area's location is unknown."""
+    design, moments = problem.design, problem.moments
+    part, size = design.formula.sale.reading(*location), len(design.areas)
+    X = np.tile(moments.x_mean, (size, 1))
+    if not location:
+        return X
+    placed, unsold = design.X.columns_of(part), np.flatnonzero(moments.n == 0)
+    own = [name for name in part.columns if name not in location]
+    stand_ins = _stand_ins(design, location, unsold) if len(unsold) and not design.X.outdated else None
+    X[:, placed] += moments.X_mean[:, placed]
+    if stand_ins is None:
+        X[unsold] = np.nan
+    if design.X.outdated:
+        return X * np.nan if own else X
+    # Where the area means do not serve, set the same homes down at places that are spread over the area's sales.
+    areas = np.flatnonzero(np.isfinite(X[:, 0]) & (bool(own) | (moments.n == 0)))
+    count = int(np.clip(_ROWS // size, 16, _HOMES)) if own else 1
+    homes = design.sales[own].iloc[design.order].sort_values(own, kind="stable")
+    homes = homes.iloc[((np.arange(count) + 0.5) / count * len(homes)).astype(int)]
+    places = pd.concat([design.sales[location].iloc[design.order], stand_ins])
+    starts, n = np.r_[0, np.cumsum(moments.n[:-1])].astype(int), moments.n.astype(int).clip(1)
+    starts[unsold] = len(design.y) + np.arange(len(unsold))
+    for some in (areas[block] for block in blocks(len(areas), count * len(placed), 1 << 22)):
+        rows = places.iloc[(starts[some, None] + np.arange(count) % n[some, None]).ravel()].reset_index(drop=True)
+        rows[own] = homes.iloc[np.tile(np.arange(count), len(some))].reset_index(drop=True)
+        X[np.ix_(some, placed)] = design.X.on(rows, part)[:].reshape(len(some), count, -1).mean(axis=1)
+    return X

@@ -1,0 +1,139 @@
+"""Marginal effects: move a column, predict again, and average the change over homes."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+import xarray as xr
+from scipy import sparse
+
+from pyhedonic.arrays import Array, blocks
+from pyhedonic.errors import InputError, suggest
+from pyhedonic.inputs import columns
+from pyhedonic.inputs.response import Response
+from pyhedonic.problems.area import AreaProblem
+from pyhedonic.problems.base import Draws, Problem
+from pyhedonic.results.labels import coordinate, with_chains
+from pyhedonic.results.moves import Change, Move, Step, move_of, require_steps
+from pyhedonic.results.targets import Targets
+
+# The summary's percents average over this many sales at most, in this many groups of like effect.
+_SALES, _BINS = 50_000, 200
+
+
+def _area_changes(targets: Targets, draws: Draws, move: Move) -> list[Array]:
+    """For the start and each change: how far alpha is from the fitted one, by area, with every area moved."""
+    problem, design = targets.problem, targets.problem.design
+    if move.variable not in design.formula.area.columns:
+        return []
+    if targets.new.any():
+        raise InputError(f"{move.variable!r} is an area term, and some homes are in new areas. Leave those out.")
+    assert isinstance(problem, AreaProblem)
+    change, now = Change(design.area_terms, targets.area_table, move), design.area_terms.on(targets.area_table)[:]
+    shifts = [change.at(k)[change.group] - now[:, change.columns] for k in range(len(move.labels) + 1)]
+    return [problem.alpha_change(draws, shift, change.columns) for shift in shifts]
+
+
+def _effects(targets: Targets, draws: Draws, move: Move, seed: int) -> Array:
+    """Percent and value, by change and draw."""
+    problem, design = targets.problem, targets.problem.design
+    response, by_area = design.formula.response, _area_changes(targets, draws, move)
+    change = Change(design.X, targets.columns, move) if move.variable in design.formula.sale.columns else None
+
+    def shift(rows: Array, before: Array | None, setting: int) -> Array:
+        """From the terms' columns `before`, or else from the start; one row if all the rows shift alike."""
+        total = np.zeros((1, len(draws["sigma"])))
+        if change:
+            groups = change.group[rows]
+            moved = change.at(setting, groups) - (change.at(0, groups) if before is None else before)
+            alike = np.allclose(moved, moved[0], rtol=1e-9, atol=0)
+            total = (moved[:1] if alike else moved) @ draws["coef"][change.columns]
+        if by_area:
+            area = targets.units[rows, -1]
+            total = total + by_area[setting][area] - (by_area[0][area] if setting else 0)
+        return total
+
+    def totals(rows: Array) -> Array:
+        start = targets.values(draws, rows, seed)
+        if move.levels:
+            start += shift(rows, targets.X[rows][:, change.columns] if change else None, 0)
+        discount = problem.discount(draws, targets.exposure[rows])
+        price = response.invert(start * discount)
+        total, sums = price.sum(axis=0), []
+        for setting in range(1, len(move.labels) + 1):
+            step = shift(rows, None, setting)
+            if len(step) == 1 and response.is_log and not response.inner[1]:
+                percent = response.percent(step[0])
+                sums.append([len(rows) * percent, total * percent / 100])
+            else:
+                gain = response.invert((start + step) * discount) - price
+                sums.append([100 * np.sum(gain / np.where(price > 0, price, np.nan), axis=0), gain.sum(axis=0)])
+        return np.array(sums)
+
+    return np.swapaxes(sum(part for _, part in targets.map(totals, draws)), 0, 1) / len(targets.table)
+
+
+def marginal_effects(
+    targets: Targets, draws: Draws, posterior: xr.Dataset, variables: str | Sequence[str] | None, step: Step, seed: int
+) -> xr.Dataset:
+    design = targets.problem.design
+    design.formula.response.require_invertible()
+    known = list(dict.fromkeys([*design.formula.sale.columns, *design.formula.area.columns]))
+    names = list(dict.fromkeys(columns.names(variables))) or known
+    for name in names:
+        if name in targets.problem.bands:
+            raise InputError(f"{name!r} is a flooded share. Its effect comes from ph.flood.losses or ph.flood.curves.")
+        if name not in known:
+            raise InputError(f"No term of the formula reads a column {name!r}. {suggest(name, known)}")
+    if not names:
+        raise InputError("The formula has no term, so nothing has an effect.")
+    require_steps(step, names)
+    moves = [move_of(design, name, step) for name in names]
+    percent, value = np.concatenate([_effects(targets, draws, move, seed) for move in moves], axis=1)
+    labels = [label for move in moves for label in move.labels]
+    return xr.Dataset(
+        {name: with_chains(v, posterior, variable=labels) for name, v in {"percent": percent, "value": value}.items()},
+        {"per": ("variable", coordinate([per for move in moves for per in move.per]))},
+        {"units": design.formula.response.name},
+    )
+
+
+def _mean_percent(response: Response, change: Change, k: int, weight: Array, coef: Array) -> Array:
+    """Under a log, a home's percent does not depend on its price, and so like changes can be taken together."""
+    pieces = blocks(change.groups, len(coef))
+    typical = np.concatenate([change.difference(k, rows) @ coef.mean(axis=1) for rows in pieces])
+    bins = np.unique((_BINS * (typical - typical.min()) / max(np.ptp(typical), 1e-9)).astype(int), return_inverse=True)[
+        1
+    ]
+    shares = sparse.csc_array((weight / weight.sum(), (bins, np.arange(len(bins)))))
+    means = sum(shares[:, rows] @ change.difference(k, rows) for rows in pieces)
+    size = shares.sum(axis=1)
+    return size @ response.percent(means / size.clip(1e-300)[:, None] @ coef)
+
+
+def quoted_percents(problem: Problem, draws: Draws) -> dict[str, tuple[Array, str, str]]:
+    """For the summary's rows: draws of the percent, its step, and the column that moves.
+
+    A column with spillovers, or one that cannot be moved, has none.
+    """
+    design, found = problem.design, {}
+    sales = design.sales.iloc[design.order[:: -(-len(design.y) // _SALES)]]
+    sides = {
+        "beta": (design.X, sales, np.ones(len(sales)), draws["coef"], design.formula.area),
+        "gamma": (design.area_terms, design.areas.table, problem.moments.n, draws.get("gamma"), design.formula.sale),
+    }
+    for name, (terms, table, weight, coef, other) in sides.items():
+        for variable in (v for v in terms.part.columns if v not in other.columns):
+            with suppress(InputError), np.errstate(over="ignore"):
+                terms.require_rowwise(design.sales if name == "beta" else table)
+                move = move_of(design, variable, quoted=True)
+                if not any(move.rows):
+                    continue
+                change = Change(terms, table, move)
+                if coef is None or (name == "gamma" and problem.spills[change.columns].any()):
+                    continue
+                by_group = np.bincount(change.group, weight)
+                for k, row in ((k, row) for k, row in enumerate(move.rows) if row):
+                    percent = _mean_percent(design.formula.response, change, k, by_group, coef[change.columns])
+                    found[f"{name}[{row}]"] = percent, move.per[k], variable
+    return found
