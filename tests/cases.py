@@ -130,7 +130,12 @@ def fitted(name, smooth=False):
 
 def z_scores(a, b):
     """Differences of two fits' means and mean absolute deviations, in Monte Carlo errors: an array a variable."""
-    a, b = a.posterior, b.posterior[list(a.posterior)]
+    # Levels are compared at the mean of X: at raw zero, the slopes' one error would be counted in them all.
+    x_mean = b.problem.moments.x_mean[: b.posterior.sizes["term"]]
+    a, b = (
+        p.assign({n: p[n] + (p["beta"] * x_mean).sum("term") for n in ("intercept", "alpha", "alpha_outer") if n in p})
+        for p in (a.posterior, b.posterior[list(a.posterior)])
+    )
     centre = a.mean(("chain", "draw"))
     for first, second in ((a, b), (abs(a - centre), abs(b - centre))):
         error = np.sqrt(azs.mcse(first) ** 2 + azs.mcse(second) ** 2)

@@ -194,3 +194,30 @@ def test_flood_inputs_that_cannot_be_right_are_refused():
     )
     with pytest.raises(ph.InputError, match=r"'road_wet' follows from 'lot_wet'.*not identified"):
         given.but(sales=sales.assign(road_wet=sales["lot_wet"])).problem()
+
+
+@pytest.mark.parametrize("kind", [Decimal, "Int64", "int64[pyarrow]", "month"])
+def test_ids_of_any_kind_stay_apart_and_are_found_again(kind):
+    long = SALES["area"] + 617700169958293500
+    months = SALES["area"].map("20{:02}-01-01".format)
+    ids = months if kind == "month" else long.map(kind) if kind is Decimal else long.astype(kind)
+    sales = SALES.assign(area=ids.where(SALES.index != 5))
+    with pytest.warns(ph.DataWarning, match="Dropped 1 of"):
+        fit = case(sales).sketch(drop_invalid=True)
+    assert len(fit.problem.design.areas) == 32 and not fit.predict(sales.drop(5))["new_area"].any()
+
+
+def test_small_floats_are_what_was_written_and_placeholders_can_be_dropped():
+    sales = SALES.assign(b=(SALES["rooms"] / 10).astype("float32"), shed=[".", *"01" * 139, "1"])
+    with pytest.warns(ph.DataWarning, match="Dropped 1 of"):
+        X = case(sales, "log(price) ~ I(b <= 0.3) + shed").problem(drop_invalid=True).design.X
+    assert X.names == ["I(b <= 0.3)", "shed"] and (X[:][:, 0] == (SALES["rooms"] <= 3)[1:]).all()
+
+
+@pytest.mark.parametrize("share", [0.3, 0.5, 0.7])
+@pytest.mark.parametrize("left", ["log(price)", "price", "I(log(price) - x2)"])
+def test_deeds_are_found_however_many(left, share):
+    sales = SALES.assign(price=SALES["price"].mask(SALES.index < share * N, 10 + SALES["rooms"]))
+    with pytest.warns(ph.DataWarning, match="hundredfold"):
+        kept = case(sales, f"{left} ~ x1").problem(drop_invalid=True).design.sales
+    assert kept.index.equals(sales.index[sales["price"] > 20])

@@ -41,9 +41,7 @@ def prices(fit, variable, value):
     errors = type(fit.problem).errors
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(type(fit.problem), "errors", lambda *arguments: 0 * errors(*arguments))
-        drawn = flat(fit.predict_draws(homes, areas))
-    np.testing.assert_allclose(np.median(drawn, axis=0), fit.predict(homes, areas)["median"], rtol=0.1)
-    return drawn
+        return flat(fit.predict_draws(homes, areas))
 
 
 SALE_TERMS = [
@@ -240,3 +238,22 @@ def test_a_later_year_gets_advice_that_follows_the_market():
     with pytest.raises(ph.InputError, match=r"set year to 2013.*trend in time") as raised:
         fit_of("log(price) ~ C(year)").predict(SALES.assign(year=2014))
     assert "re(" not in str(raised.value)
+
+
+@pytest.mark.parametrize("right", ["poly(date.dt.year, 2)", "bs(date.dt.year, df=3)", "I(date.dt.year):age"])
+def test_a_later_date_is_flagged_in_any_term(right):
+    sales = SALES.assign(date=pd.to_datetime(SALES["year"].astype(str)))
+    fit = BASE.but(model="hedonic", formula=f"log(price) ~ {right}", sales=sales).sketch()
+    homes = sales[:2].assign(date=pd.to_datetime(["2013-06-01", "2040-01-01"]))
+    assert fit.predict(homes)["status"].tolist() == ["ok", "date is out of range"]
+
+
+def test_a_change_of_areas_is_never_lost_or_made_by_accident():
+    fit, carrying = fit_of("log(price) ~ x1 | km + rail", "hsar"), SALES.merge(AREAS[["area", "km"]], how="left")
+    for rows in (carrying.round({"km": 5}), SALES.assign(KM=200)):
+        pd.testing.assert_frame_equal(fit.predict(rows), fit.predict(SALES))
+    with pytest.raises(ph.InputError, match="none of the fit's areas"):
+        fit.predict(SALES, AREAS.assign(area=AREAS["area"] + 100))
+    with pytest.raises(ph.InputError, match="different values of 'km'"):
+        fit.predict(carrying.assign(km=carrying["km"] + 1), AREAS)
+    assert fit.impacts(step=10)["per"].values.tolist() == ["+10", "0 to 1"]

@@ -198,6 +198,7 @@ def test_true_numbers_and_unused_columns_are_left_alone(tmp_path):
         ("a,b\né,1\n".encode("utf-8-sig"), {"encoding": "utf-8-sig"}, ["é", 1]),
         ("a,b\nŁódź,1\n".encode("cp1250"), {"encoding": "cp1250"}, ["Łódź", 1]),
         (b"a,b\n2016/03/04 00:00:00+00,2016-03-04 23:00:00 UTC\n", {}, ["2016-03-04", "2016-03-04 23:00"]),
+        (b"a,b\n03/24/2016 12:00:00 AM +0000,03/24/2016 1:00 PM\n", {}, ["2016-03-24", "2016-03-24 13:00"]),
         (b"a,b\n01/01/2016,02/02/2016\n", {}, ["2016-01-01", "2016-02-02"]),
     ],
 )
@@ -208,8 +209,9 @@ def test_encodings_and_dates(content, options, expected, tmp_path):
     assert found[["a", "b"]].iloc[0].tolist() == (list(map(pd.Timestamp, expected)) if dates else expected)
 
 
-def test_a_dash_after_a_space_is_a_gap(tmp_path):
-    (tmp_path / "a.csv").write_text("id, beds, lot\nx, 3, -\ny, -, 5\nz, 2, 7\n")
+@pytest.mark.parametrize("separator", [", ", " , ", "   |"])
+def test_a_dash_beside_a_separators_spaces_is_a_gap(separator, tmp_path):
+    (tmp_path / "a.csv").write_text("id,beds,lot\nA1,3,-\n2,-,5\n3,2,7\n".replace(",", separator))
     assert ph.read(tmp_path / "a.csv")[["beds", "lot"]].isna().to_numpy().tolist() == [[0, 1], [1, 0], [0, 0]]
 
 

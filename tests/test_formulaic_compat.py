@@ -40,7 +40,7 @@ def test_a_subset_of_terms_keeps_its_levels_and_columns():
 def test_every_transform_is_one_that_was_reviewed():
     assert {"bs", "cc", "cr", "cs", "center", "poly", "scale", "standardize"} == compat.STATEFUL
     assert set(compat.TRANSFORMS) - compat.STATEFUL - compat.NAMESPACES == {
-        *("log", "log10", "log2", "exp", "exp2", "C", "I", "hashed")
+        *("log", "log10", "log2", "exp", "exp2", "C", "I")
     }
 
 

@@ -49,8 +49,10 @@ def test_a_graph_on_row_numbers_is_not_taken_for_ids(mapped):
 
 def test_a_graph_on_the_row_numbers_before_a_sort_is_refused():
     areas = AREAS.drop(columns="POLY_ID").assign(area=ORDER).sort_values("area").reset_index(drop=True)
-    with pytest.raises(ph.InputError, match="far apart"):
-        W_of(areas, Graph.build_contiguity(AREAS, rook=False))
+    for first in (0, 1):
+        on_rows = Graph.build_contiguity(AREAS.set_axis(AREAS.index + first), rook=False)
+        with pytest.raises(ph.InputError, match="far apart"):
+            W_of(areas.assign(area=areas["area"] + first), on_rows)
 
 
 def test_a_files_header_names_its_key(tmp_path):

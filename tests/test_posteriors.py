@@ -47,7 +47,7 @@ def test_posterior_agrees_with_the_textbook_program(name, smooth, monkeypatch):
     assert fast.diagnostics.ok
     z = list(z_scores(fast, slow))
     assert np.abs(np.concatenate(z)).max() < 4.5
-    # A variable counts once: all of alpha shares one error, that of the slopes at raw X = 0.
+    # A variable counts once: its elements share much of their error.
     assert np.sqrt(np.mean([np.mean(part**2) for part in z])) < 1.6
 
 

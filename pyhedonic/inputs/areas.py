@@ -115,7 +115,7 @@ def from_table(table: pd.DataFrame, levels: list[str], needed: list[str], like: 
 
 def from_rows(rows: pd.DataFrame, levels: list[str], needed: list[str], like: pd.DataFrame | None = None) -> Areas:
     """The areas that some rows mention. Area terms are read from the rows, and must agree."""
-    distinct = columns.take(rows, levels + needed, "sales", like=like).drop_duplicates()
+    distinct = columns.take(rows, levels + needed, "sales", levels, like).drop_duplicates()
     distinct = distinct.assign(**{level: _relabelled(distinct[level]) for level in levels}).drop_duplicates()
     for name in needed:
         pairs = distinct[list(dict.fromkeys([*levels, name]))].drop_duplicates()

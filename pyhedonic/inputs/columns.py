@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from pyhedonic.inputs.kinds import is_text
 # What is wrong, such as "'price' is missing", and the rows where it is.
 Faults = dict[str, Array]
 
+ROUNDED = 1e-5  # for `differing`: a column that has been through a file or a smaller float
 # What spreadsheets and statistical packages leave in a cell that has no value.
 _PLACEHOLDERS = {".", "#VALUE!", "#N/A", "#DIV/0!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"}
 _NUMBER = r"(?i)\W*\d[\d\s.,']*\W*|true|false"
@@ -85,6 +87,15 @@ def missing(table: pd.DataFrame) -> Faults:
         if column.dtype.kind == "f":
             faults[f"{name!r} is infinite"] = np.isinf(column.to_numpy())
     return {fault: rows for fault, rows in faults.items() if rows.any()}
+
+
+def without_placeholders(table: pd.DataFrame, kept: Array) -> pd.DataFrame:
+    """Some rows. A column that was text only for the placeholders in the others becomes numbers."""
+    rows = table.iloc[kept].copy()
+    for name in (name for name, column in table.items() if is_text(column) and column.isin(_PLACEHOLDERS).any()):
+        with suppress(ValueError):
+            rows[name] = pd.to_numeric(rows[name])
+    return rows
 
 
 def describe(faults: Faults, index: pd.Index, unit: str = "row") -> str:
@@ -170,10 +181,11 @@ def positive(table: pd.DataFrame, column: str, what: str) -> Array:
     return values
 
 
-def differing(new: pd.Series, old: pd.Series) -> Array:
-    """Where a value is present, and is not the old one in that position but for rounding."""
+def differing(new: pd.Series, old: pd.Series, rounding: float = 0.0) -> Array:
+    """Where a value is present, and is not the old one in that position but for `rounding`, a share of the largest."""
     if new.dtype.kind in "biuf" and old.dtype.kind in "biuf":
-        same = np.isclose(new.to_numpy(dtype=float), old.to_numpy(dtype=float), rtol=1e-9, atol=0)
+        known = old.to_numpy(dtype=float)
+        same = np.isclose(new.to_numpy(dtype=float), known, rtol=1e-9, atol=rounding * np.abs(known).max(initial=0))
     else:
         same = new.to_numpy(dtype=object) == old.to_numpy(dtype=object)
     return ~same & new.notna().to_numpy()

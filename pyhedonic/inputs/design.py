@@ -11,7 +11,7 @@ from scipy import sparse
 from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, some, tell
 from pyhedonic.inputs import areas as area_input
-from pyhedonic.inputs import columns, ids, screening, terms
+from pyhedonic.inputs import columns, ids, kinds, screening, terms
 from pyhedonic.inputs import weights as weights_input
 from pyhedonic.inputs.areas import Areas
 from pyhedonic.inputs.formula import Formula, Part
@@ -62,7 +62,7 @@ class Design:
 
     def named(self, table: pd.DataFrame, what: str) -> pd.DataFrame:
         """A new table with its headers as the fit spells them, whatever their letter case."""
-        wanted = list(dict.fromkeys([*self.sales.columns, *self.areas.table.columns]))
+        wanted = [*self.areas.levels, *self.areas.table.columns] if what == "areas" else list(self.sales.columns)
         labels = columns.headers_as(list(columns.require_table(table, what).columns), wanted, f"The table of {what}")
         return table if labels == list(table.columns) else table.set_axis(labels, axis=1)
 
@@ -157,11 +157,16 @@ def build(
     given, faults = area_input.assign(sales, known, levels)
     needed = [*parsed.left.columns, *parsed.sale.columns, *sale_columns, *levels]
     needed += parsed.area.columns if known is None else []
-    spelled = [] if known is None else levels  # ids that are matched with a list of areas keep their spelling
-    rows, kept = columns.take(given, needed, "sales", spelled), np.arange(len(given))
+
+    def taken(table: pd.DataFrame) -> pd.DataFrame:
+        """Ids keep their spelling if there is a list of areas to match them with."""
+        rows = columns.take(table, needed, "sales", ids=levels)
+        return rows if known else rows.assign(**{level: kinds.plain(rows[level], is_id=True) for level in levels})
+
+    rows, kept = taken(given), np.arange(len(given))
     if faults := faults | _row_faults(rows, [parsed.left, parsed.sale]):
         kept = kept[_usable(rows.index, faults, drop_invalid, notes)]
-        rows = columns.take(rows.iloc[kept], needed, "sales", spelled)
+        rows = taken(columns.without_placeholders(rows, kept))
 
     known, W = known or area_input.from_rows(rows, levels, parsed.area.columns), None
     if needs_graph or (fill_areas and columns.missing(known.table)):
@@ -176,10 +181,9 @@ def build(
         raise InputError(f"{area_terms.smooths[0].name} is among the area terms. Move it before the '|'.")
 
     design = _of_sales(parsed, rows, known, area_terms, W if needs_graph else None)
-    response = parsed.response
-    if gross := screening.gross_prices(response.name, response.quantity(rows), design.X, design.area, design.order):
+    if gross := screening.gross_prices(parsed.response, rows, design.X, design.area, design.order):
         usable = _usable(rows.index, gross, drop_invalid, notes)
-        kept, rows = kept[usable], columns.take(rows[usable], needed, "sales", spelled)
+        kept, rows = kept[usable], taken(rows[usable])
         design = _of_sales(parsed, rows, design.areas, design.area_terms, design.W)
     design.notes, design.rows = tuple(notes), kept
     design.carried = _carried(design, given[given.columns.intersection(known.table.columns)].iloc[kept])
@@ -207,7 +211,7 @@ def _carried(design: Design, sales: pd.DataFrame) -> tuple[str, ...]:
 
     def agrees(name: str) -> bool:
         own = columns.take(sales, [name], "sales", like=table)[name]
-        return not columns.differing(own, table[name].iloc[design.area]).any()
+        return not columns.differing(own, table[name].iloc[design.area], columns.ROUNDED).any()
 
     free = [name for name in table if name not in design.formula.sale.columns]
     return tuple(name for name in free if name not in sales or agrees(name))

@@ -157,20 +157,21 @@ class Expression:
         calls = (node for node in ast.walk(self.tree) if isinstance(node, ast.Call) and self.columns(node))
         return any(np.isscalar(self.evaluate(call, table)) for call in calls)
 
-    def _arithmetic(self, node: ast.AST) -> Iterator[ast.expr]:
+    def arithmetic(self, node: ast.AST | None = None) -> Iterator[ast.expr]:
         """The largest parts that read a column and hold no transform with a memory."""
+        node = node or self.tree
         if isinstance(node, ast.expr) and set(self.calls("C", *arithmetic.STATEFUL)).isdisjoint(ast.walk(node)):
             if self.columns(node) and not self.column(node):
                 yield node
             return
         for child in ast.iter_child_nodes(node):
             if child is not getattr(node, "func", None):
-                yield from self._arithmetic(child)
+                yield from self.arithmetic(child)
 
     def faults(self, table: pd.DataFrame) -> Faults:
         """Rows such as log(0). They are looked for here, as one would spoil every row of `scale(...)`."""
         found = {}
-        for node in self._arithmetic(self.tree):
+        for node in self.arithmetic():
             values = np.asarray(self.evaluate(node, table))
             if values.shape == (len(table),) and values.dtype.kind == "f" and (bad := ~np.isfinite(values)).any():
                 inputs = ", ".join(f"{c} = {table[c].iloc[bad.argmax()]}" for c in self.columns(node))

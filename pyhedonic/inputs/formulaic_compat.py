@@ -33,8 +33,8 @@ from pyhedonic.limits import require_within
 # The text of each factor in a product.
 Term = tuple[str, ...]
 
-# formulaic's exp10 is x ** 10, and its lag reads other rows.
-TRANSFORMS: dict[str, Any] = {name: f for name, f in _TRANSFORMS.items() if name not in ("exp10", "lag", "Q")}
+# formulaic's exp10 is x ** 10, its lag reads other rows, and hashed leaves levels empty.
+TRANSFORMS: dict[str, Any] = {name: f for name, f in _TRANSFORMS.items() if name not in ("exp10", "lag", "hashed", "Q")}
 STATEFUL = {name for name, function in TRANSFORMS.items() if hasattr(function, "__is_stateful_transform__")}
 # Names that mean something other than a column, unless they are in backticks.
 NAMESPACES = {"np", "contr", "Treatment", "Sum", "Helmert", "Diff", "Poly", "int", "float", "str", "bool"}

@@ -154,11 +154,12 @@ class _Matching:
         counts_rows = np.array_equal(numbers, np.arange(len(self.known)))
         if foreign and not follows:
             doubts.append(f"the column {graph.key!r}")
-        elif counts_rows and (follows is False or (follows is None and "the areas' row numbers" in readings)):
+        elif follows is False or (counts_rows and follows is None and "the areas' row numbers" in readings):
             doubts.append("row numbers")
         if doubts:
             seen = ", and as the former they link areas that lie far apart" * (follows is not None)
-            raise InputError(f"The weights' ids could be {level!r} or {doubts[0]}{seen}. {remedy}")
+            other = " If they are not meant to follow the map, pass the areas without it." * (follows is False)
+            raise InputError(f"The weights' ids could be {level!r} or {doubts[0]}{seen}. {remedy}{other}")
         return position
 
     def values_are_distances(self, position: Array, row_standardize: bool) -> bool:
@@ -181,6 +182,7 @@ def aligned(graph: GivenGraph, areas: Areas, row_standardize: bool) -> sparse.cs
     """The graph in the order of the areas. Distances only say who is a neighbour, as in GeoDa."""
     known, matching = areas.ids, _Matching(graph, areas.ids, areas.geometry)
     table = pd.DataFrame(index=pd.RangeIndex(len(areas))) if areas.source is None else areas.source
+    table = table.loc[:, ~table.columns.duplicated()]
     position = matching.by_header(table)
     position = matching.by_id(table, areas.levels[-1]) if position is None else position
     absent = np.setdiff1d(np.arange(len(known)), position)

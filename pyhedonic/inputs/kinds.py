@@ -16,7 +16,7 @@ from pyhedonic.inputs import ids
 
 _ISO_DATE = r"\s*\d{4}([-/])\d\d\1\d\d(?:[ T]\d\d:\d\d.*)?\s*"
 # What follows a time of day. The zone is dropped, not converted: the local date is the date of the sale.
-TIME_ZONE = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)\s*$"
+TIME_ZONE = r"(:\d\d(?:\.\d+)?(?: ?[AaPp][Mm])?) ?(?:Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)\s*$"
 # Years first, or months and quarters by name: periods that can be read only one way.
 _PERIOD = r"(?i)\d{4}(?:[-/]\d\d?|[- ]?Q[1-4]|[- ][a-z]{3,9})|(?:Q[1-4]|[a-z]{3,9}|\d\d?)[-/ ]\d{4}"
 
@@ -30,7 +30,8 @@ def stored(column: pd.Series) -> pd.Series:
     if isinstance(column.dtype, pd.SparseDtype):
         column = column.sparse.to_dense()
     if isinstance(column.dtype, pd.ArrowDtype):
-        column = pa.chunked_array(pa.array(column)).to_pandas().set_axis(column.index).rename(column.name)
+        values = pa.chunked_array(pa.array(column)).to_pandas(integer_object_nulls=True)
+        column = values.set_axis(column.index).rename(column.name)
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column if column.cat.ordered else column.cat.remove_unused_categories()
     if column.dtype == object:
@@ -39,32 +40,40 @@ def stored(column: pd.Series) -> pd.Series:
         return column.astype(object)
     if isinstance(column.dtype, pd.DatetimeTZDtype):
         return column.dt.tz_localize(None)
+    if column.dtype.kind in "iu" and (column.hasnans or column.dtype.kind == "u") and (column.abs() >= 2**53).any():
+        return column.astype(object)  # ids, whose last digits a float would lose
+    if column.dtype.kind == "f" and column.dtype.itemsize < 8:  # as it was written: 0.3, and not 0.30000001
+        written = pa.array(column.to_numpy(np.float32, na_value=np.nan)).cast(pa.string()).cast(pa.float64())
+        return pd.Series(written.to_numpy(), column.index, name=column.name)
     kind = {"b": bool, "i": np.int64, "u": np.int64, "f": np.float64}.get(column.dtype.kind)
-    if column.dtype.kind == "u" and (column >= 2**63).any():
-        kind = np.float64
     return column if kind is None else column.astype(np.float64 if column.hasnans else kind)
 
 
 def _from_objects(column: pd.Series) -> pd.Series:
     """Databases hand over decimals, dates and bytes as Python objects."""
     held = pd.api.types.infer_dtype(column, skipna=True)
+    if held in ("decimal", "integer") and column.dropna().map(abs).max() >= 2**53:
+        whole = pd.Series([np.nan if pd.isna(v) else int(v) for v in column], column.index, object, column.name)
+        return whole.infer_objects() if not whole.hasnans else whole
+    if held == "mixed" and not all(map(pd.api.types.is_hashable, column)):
+        raise InputError(f"{column.name!r} holds lists or the like. Give it one number or text a row.")
     if held in ("decimal", "floating", "mixed-integer-float") or (held in ("integer", "boolean") and column.hasnans):
         return column.where(column.notna(), np.nan).astype(float)
     if held in ("date", "datetime", "datetime64"):
         codes, distinct = pd.factorize(column)
         local = pd.DatetimeIndex([*(pd.Timestamp(value).tz_localize(None) for value in distinct), pd.NaT])
         return pd.Series(local[codes], column.index, name=column.name)
-    return column.str.decode("utf-8") if held == "bytes" else column.infer_objects()
+    return column.str.decode("utf-8", "backslashreplace") if held == "bytes" else column.infer_objects()
 
 
-def plain(column: pd.Series) -> pd.Series:
-    """`stored`, with ISO dates as dates, and one spelling for each level of text."""
+def plain(column: pd.Series, is_id: bool = False) -> pd.Series:
+    """`stored`, with one spelling for each level of text, and ISO dates as dates unless they are ids."""
     column = stored(column)
     categorical = isinstance(column.dtype, pd.CategoricalDtype)
     if not (column.dtype == object or (categorical and column.cat.categories.inferred_type == "string")):
         return column
     codes, distinct = (column.cat.codes.to_numpy(), column.cat.categories) if categorical else pd.factorize(column)
-    if (dates := _iso_dates(distinct)) is not None:
+    if not is_id and (dates := _iso_dates(distinct)) is not None:
         return pd.Series(dates.insert(len(dates), pd.NaT)[codes], column.index, name=column.name)
     spelled = _usual_spellings(distinct, np.bincount(codes[codes >= 0], minlength=len(distinct)))
     result = pd.Series(np.append(spelled, np.nan)[codes], column.index, object, column.name)

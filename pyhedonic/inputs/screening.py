@@ -7,16 +7,25 @@ from scipy import stats
 from pyhedonic.arrays import Array
 from pyhedonic.errors import some
 from pyhedonic.inputs.columns import Faults
-from pyhedonic.inputs.response import FARTHEST
+from pyhedonic.inputs.response import FARTHEST, Response
 from pyhedonic.inputs.terms import TermMatrix
 
 _SAMPLE, _ROUNDS = 4000, 3
 
 
+def _middle(log_price: Array) -> float:
+    """The median, or that of the upper group if a gulf parts the prices: deeds may well be the many."""
+    ordered = np.sort(log_price)
+    steps = np.diff(ordered[: int(0.9 * len(ordered)) + 1])
+    low, high = np.split(ordered, [steps.argmax() + 1])
+    parted = steps.max() > FARTHEST / 2 and np.median(high) - np.median(low) > FARTHEST
+    return float(np.median(high if parted else ordered))
+
+
 def _expected(log_price: Array, X: TermMatrix, order: Array) -> Array:
-    """A ridge regression with Tukey's biweights, on a sample. It starts from the median, which deeds cannot move."""
+    """A ridge regression with Tukey's biweights, on a sample. It starts from a level that deeds cannot move."""
     rows = order[:: -(-len(order) // _SAMPLE)]
-    x, middle = X[rows], np.median(log_price)
+    x, middle = X[rows], _middle(log_price)
     origin, unit = np.median(x, axis=0), x.std(axis=0).clip(1e-300)
     x, y = np.c_[(x - origin) / unit, np.ones(len(rows))], log_price[rows] - middle
     residual = y
@@ -29,20 +38,25 @@ def _expected(log_price: Array, X: TermMatrix, order: Array) -> Array:
     return middle + np.clip(X @ slopes - origin @ slopes + coef[-1], credible.min(initial=0), credible.max(initial=0))
 
 
-def gross_prices(name: str, price: Array, X: TermMatrix, area: Array, order: Array) -> Faults:
+def gross_prices(response: Response, sales: pd.DataFrame, X: TermMatrix, area: Array, order: Array) -> Faults:
     """Sales a hundredfold from what their terms and their area's other sales lead one to expect."""
-    if price.min() < 0 or np.median(price) == 0 or price.max() < np.exp(FARTHEST) * price.min():
+    name = response.name if response.is_invertible else response.expression.columns()[0]
+    price = response.quantity(sales) if response.is_invertible else sales[name].to_numpy()
+    if price.dtype.kind not in "if" or np.median(price) < 0 or price.min() < -0.01 * np.median(price):
+        return {}  # no price, since it can be well below zero
+    log_price = np.log(price.clip(min(1, price[price > 0].min())))
+    if np.ptp(log_price) < FARTHEST:
         return {}
-    log_price = np.log(price.clip(1e-30 * price.max()))
     residual = log_price - _expected(log_price, X, order)
-    spread = stats.median_abs_deviation(residual, scale="normal")
     if np.abs(residual).max() < FARTHEST / 2:
         return {}
+    near = np.abs(residual) < FARTHEST
+    spread = stats.median_abs_deviation(residual[near], scale="normal")
     # Two made-up sales at the expected price keep one or two real ones from speaking for their area.
-    areas = np.arange(area.max() + 1)
-    offsets = pd.Series(np.r_[residual, np.zeros(2 * len(areas))]).groupby(np.r_[area, areas, areas]).median()
+    areas, counted = np.arange(area.max() + 1), np.abs(residual) < max(1.5 * FARTHEST, 10 * spread)
+    offsets = pd.Series(np.r_[residual[counted], np.zeros(2 * len(areas))]).groupby(np.r_[area[counted], areas, areas])
     reach = max(FARTHEST / 2, 6 * spread)
     # Where prices are so spread out that a hundredfold is ordinary, the bound widens with them.
-    gross = np.abs(residual - offsets.to_numpy().clip(-reach, reach)[area]) > max(FARTHEST, 6 * spread)
+    gross = np.abs(residual - offsets.median().to_numpy().clip(-reach, reach)[area]) > max(FARTHEST, 6 * spread)
     fault = f"{name!r} is over a hundredfold from that of like sales (as at {some(np.unique(price[gross]), most=3)})"
     return {fault: gross} if gross.any() else {}

@@ -206,6 +206,10 @@ def _check_category(expression: Expression, value: pd.Series) -> None:
                 f"{name!r} holds numbers as text, such as {columns.strays(value)}. Correct or convert it, as with "
                 f"pandas.to_numeric, or write C({name}) if these are categories."
             )
+    if isinstance(expression.tree, ast.Name) and isinstance(value.dtype, pd.CategoricalDtype):
+        odd = value[~columns.looks_numeric(value)]
+        if 0 < len(odd) < len(value) / 2 and not odd.astype(str).str.contains(r"\w").any():
+            raise InputError(f"{name!r} holds numbers, and {columns.strays(value)}. Correct those, or write C({name}).")
     require_within("columns of terms", count)
     if count > max(50, len(value) / 2):
         raise InputError(

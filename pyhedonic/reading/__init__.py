@@ -192,6 +192,7 @@ def read(
     if table.empty:
         raise InputError(f"{path} has a header and no rows.")
     table = _renamed(table, [*text, *columns], file)
+    layout.require_no_units(table, text, str(path))
     wanted = {*map(_folded, [*text, *columns]), *_COORDINATES}
     unread = [name for name in table if only and _folded(name) not in wanted]
     return _with_geometry(cells.typed(table, text, unread, decimal, separator == ",", day_first, true_numbers))

@@ -63,9 +63,12 @@ class Column:
         raw = pd.Series(distinct, dtype="string")
         text = raw.str.strip()
         text = text.where(~text.isin(MISSING))
-        # An accountant's zero is a dash with spaces after it, or beside a currency sign. Any other dash is a gap.
-        dash = text.str.fullmatch(rf"(?:{_CURRENCY})? *-").fillna(False)
-        numeric = text.where(~dash, "0").where(raw.str.lstrip() != "-").dropna()
+        # An accountant's zero is a dash beside a currency sign, or one padded more than a separator's spaces explain.
+        dash, numeric = text.str.fullmatch(rf"(?:{_CURRENCY})? *-").fillna(False), text
+        if dash.any():
+            padding = r" +- +" if text.str.contains(rf"{_CURRENCY}|\d,\d{{3}}").any() else r" +-  +"
+            numeric = text.where(~dash, "0").where((text != "-").fillna(True) | raw.str.fullmatch(padding))
+        numeric = numeric.dropna()
         # A sheet's true number such as 1.306 gets a fourth decimal, so that its point cannot be taken for thousands.
         numeric = numeric.where(~numeric.isin(true_numbers), numeric + "0")
         readings = {}

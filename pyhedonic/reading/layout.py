@@ -111,15 +111,20 @@ def under_header(cells: pd.DataFrame, at: int, header: list[str], name: str) -> 
     for row, values in table.tail(1).iterrows():
         if re.fullmatch(r"(?i)(grand )?totals?:?", next(cell.strip() for cell in values if cell.strip())):
             raise InputError(f"In {name}, row {row} is a total, and would be taken for a record. Remove it.")
+    return table.set_axis([labels[k] or f"column_{k + 1}" for k in kept], axis=1)
+
+
+def require_no_units(table: pd.DataFrame, ids: Sequence[str], name: str) -> None:
+    """A row of units would turn every column of numbers into text."""
     top = table.head(LOOK_AT).map(str.strip)
-    below = top.iloc[1:].mask(top.iloc[1:].isin(MISSING))
-    over_values = [
-        c.iloc[0] for k, c in top.items() if below[k].count() > 1 and all(map(looks_like_a_value, below[k].dropna()))
-    ]
-    units = [cell for cell in over_values if cell not in (*MISSING, "-", ".")]
-    if units and not any(map(looks_like_a_value, units)):
+    top = top.mask(top.isin([*MISSING, "-", "."]))
+    below = {label: column.iloc[1:].dropna() for label, column in top.items() if label not in ids}
+    numeric = [label for label, cells in below.items() if len(cells) > 1 and all(map(looks_like_a_value, cells))]
+    first = top.iloc[0].dropna()
+    units = [cell for cell in first[first.index.isin(numeric)] if not looks_like_a_value(cell)]
+    values = sum(map(looks_like_a_value, first))
+    if len(units) > values and (len(units) > 1 or (len(first) == 1 < top.shape[1])):
         raise InputError(
             f"In {name}, row {top.index[0]} has {some(units)} where the rows below have numbers. If it gives units or "
-            "is a second header, remove it."
+            "is a second header, remove it. If those are ids, name their columns in ids=."
         )
-    return table.set_axis([labels[k] or f"column_{k + 1}" for k in kept], axis=1)

@@ -14,8 +14,9 @@ from pyhedonic.inputs.design import Design
 from pyhedonic.problems.base import Problem
 
 _COORDINATES = {*geo.LONGITUDE, *geo.LATITUDE, "x", "y", "easting", "northing"}
-# A column is one of location if two sales of one area differ in it this little, against any two sales.
-_WITHIN = 0.05
+# A column is one of location if two sales of one area differ in it this little, against any two sales. A coordinate
+# leaves about 1 / J of its variance within J areas, so the bound is wider for few.
+_WITHIN, _MOST_WITHIN = 0.1, 0.35
 # For terms that join a home's own columns with its location: at most this many homes, and rows in all.
 _HOMES, _ROWS = 400, 200_000
 
@@ -45,7 +46,8 @@ def location_columns(design: Design, chosen: str | Sequence[str] | None) -> list
     named = [name for name in names if name.casefold() in _COORDINATES]
     planar = {name.casefold() for name in named} >= {"x", "y"}
     named = [name for name in named if planar or len(name) > 1]  # an x alone may be anything
-    return [n for n in names if n in pair + named or _within_share(design.sales[n], design.area) < _WITHIN]
+    bound = np.clip(3 / len(np.unique(design.area)), _WITHIN, _MOST_WITHIN)
+    return [n for n in names if n in pair + named or _within_share(design.sales[n], design.area) < bound]
 
 
 def _stand_ins(design: Design, location: list[str], unsold: Array) -> pd.DataFrame | None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy import sparse
 
@@ -17,8 +18,8 @@ from pyhedonic.results.labels import coordinate, with_chains
 from pyhedonic.results.moves import Change, Move, Step, move_of, require_steps
 from pyhedonic.results.targets import Targets
 
-# The summary's percents average over this many sales at most, in this many groups of like effect.
-_SALES, _BINS = 50_000, 200
+# The summary's percents average over this many sales at most. Changes in log price within a cell count as their mean.
+_SALES, _CELL, _MOST_CELLS = 50_000, 0.001, 200
 
 
 def _area_changes(targets: Targets, draws: Draws, move: Move) -> list[Array]:
@@ -99,16 +100,19 @@ def marginal_effects(
 
 
 def _mean_percent(response: Response, change: Change, k: int, weight: Array, coef: Array) -> Array:
-    """Under a log, a home's percent does not depend on its price, and so like changes can be taken together."""
+    """Under a log, a home's percent does not depend on its price, and so like changes can be taken together.
+
+    They are sorted into a grid by their size at the mean coefficients, and at two draws.
+    """
     pieces = blocks(change.groups, len(coef))
-    typical = np.concatenate([change.difference(k, rows) @ coef.mean(axis=1) for rows in pieces])
-    bins = np.unique((_BINS * (typical - typical.min()) / max(np.ptp(typical), 1e-9)).astype(int), return_inverse=True)[
-        1
-    ]
+    probes = np.c_[coef.mean(axis=1), coef[:, [0, -1]] - coef.mean(axis=1, keepdims=True)]
+    sizes = np.concatenate([change.difference(k, rows) @ probes for rows in pieces]) / response.outer[0]
+    cells = (sizes - sizes.min(axis=0)) // np.maximum(_CELL, np.ptp(sizes, axis=0) / _MOST_CELLS)
+    bins = pd.factorize(np.ravel_multi_index(cells.astype(int).T, (_MOST_CELLS + 1,) * 3))[0]
     shares = sparse.csc_array((weight / weight.sum(), (bins, np.arange(len(bins)))))
-    means = sum(shares[:, rows] @ change.difference(k, rows) for rows in pieces)
     size = shares.sum(axis=1)
-    return size @ response.percent(means / size.clip(1e-300)[:, None] @ coef)
+    means = sum(shares[:, rows] @ change.difference(k, rows) for rows in pieces) / size.clip(1e-300)[:, None]
+    return np.sum([size[rows] @ response.percent(means[rows] @ coef) for rows in blocks(len(size), coef.shape[1])], 0)
 
 
 def quoted_percents(problem: Problem, draws: Draws) -> dict[str, tuple[Array, str, str]]:

@@ -125,7 +125,7 @@ def move_of(design: Design, variable: str, step: Step = None, quoted: bool = Fal
     step = step.get(variable) if isinstance(step, Mapping) else step
     coded = any(e.uncoded is not e.tree and e.column(e.uncoded) for e in factors)
     is_flag = column.dtype.kind == "b" or (column.dtype.kind in "if" and column.isin([0, 1]).all())
-    if coded or column.dtype.kind not in "bifMm" or (is_flag and step is None):
+    if coded or column.dtype.kind not in "bifMm" or is_flag:
         values = column.drop_duplicates().sort_values()
         return _level_move(variable, variable, values, arithmetic.as_levels(values), terms, factors)
     alone = [e for e in factors if e.columns() == [variable]]

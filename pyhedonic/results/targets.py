@@ -54,9 +54,10 @@ def _beyond(fitted: TermMatrix, seen: pd.DataFrame, new: TermMatrix, rows: pd.Da
         own = {n: outside(rows[n], seen[n]) for n in names if seen[n].dtype.kind in "if" and not pooled}
         # What no single number explains, such as a later date or a new ratio, falls on all the term's columns.
         whole = smooths.get(expression.text, np.zeros(len(rows), dtype=bool))
-        if expression.text in fitted.names and len(own) < len(names):
-            k = fitted.names.index(expression.text)
-            whole = outside(new.linear[:, [k]].toarray(), fitted.linear[:, [k]].toarray())[:, 0]
+        for part in expression.arithmetic() if len(own) < len(names) and not pooled else ():
+            values, known = (np.asarray(expression.evaluate(part, table)) for table in (rows, seen))
+            if known.ndim == 1 and known.dtype.kind in "if":
+                whole = whole | outside(values, known)
         whole = whole & ~np.any([np.zeros(len(rows), dtype=bool), *own.values()], axis=0)
         for name in names:
             fault = f"{name} has a new level" if pooled else f"{name} is out of range"
@@ -130,29 +131,40 @@ class Targets:
         used, which = np.unique(position, return_inverse=True)
         self._terms[self.new] = self._area_terms(given.table.iloc[used], self.new, which)[which]
 
+    def _changes(self, given: area_input.Areas, rounding: float) -> tuple[pd.DataFrame, Array, columns.Faults]:
+        """The fitted areas among these, their positions, and by column which have other values. A gap is no change."""
+        fitted, position = self.problem.design.areas, self.problem.design.areas.locate(given.paths)[:, -1]
+        table, position = given.table[position >= 0], position[position >= 0]
+        changed = {name: columns.differing(table[name], fitted.table[name].iloc[position], rounding) for name in table}
+        return table, position, {name: where for name, where in changed.items() if where.any()}
+
     def _change_fitted_areas(self, given: area_input.Areas | None) -> None:
-        """Take other values of the area terms from `areas` or, failing that, from the rows. A gap changes nothing."""
+        """Take other values of the area terms from `areas` or, failing that, from the rows."""
         design, known = self.problem.design, ~self.new
         fitted, carried = design.areas.table, [name for name in design.carried if name in self.table]
-        if from_rows := given is None:
-            if not (carried and known.any()):
-                return
-            given = area_input.from_rows(self.table[known], design.areas.levels, carried, fitted)
-        assert given is not None
-        position = design.areas.locate(given.paths)[:, -1]
-        table, position = given.table[position >= 0], position[position >= 0]
-        changed = {
-            name: where
-            for name in table
-            if (where := columns.differing(table[name], fitted[name].iloc[position])).any()
-        }
+        changed: columns.Faults = {}
+        if carried and known.any():
+            own = area_input.from_rows(self.table[known], design.areas.levels, carried, fitted)
+            table, position, changed = self._changes(own, columns.ROUNDED)
+            if changed and given is not None:
+                same = given.locate(design.areas.paths.iloc[position])[:, -1]
+                for name, where in list(changed.items()):
+                    other = columns.differing(table[name], given.table[name].iloc[same], columns.ROUNDED)
+                    if (where & (other | (same < 0))).any():
+                        raise InputError(
+                            f"The rows and `areas` give different values of {name!r}. Drop it from the rows."
+                        )
+            elif changed and self.problem.spills.any():
+                raise InputError(
+                    f"The rows have other values of {some(changed)} than their areas had when fitted. A change spills "
+                    "over to other areas, so pass it in `areas`, or drop that column from the rows."
+                )
+        if given is not None:
+            table, position, changed = self._changes(given, 0)
+            if not len(position) and not self.new.any():
+                raise InputError(f"`areas` has none of the fit's areas: {ids.mismatch(given.ids, design.areas.ids)}")
         if not changed:
             return
-        if from_rows and self.problem.spills.any():
-            raise InputError(
-                f"The rows have other values of {some(changed)} than their areas had when fitted. A change spills "
-                "over to other areas, so pass it in `areas`, or drop that column from the rows."
-            )
         new = fitted.astype(object)
         for name, where in changed.items():
             new.iloc[position[where], new.columns.get_loc(name)] = table[name].to_numpy(dtype=object)[where]

@@ -36,8 +36,8 @@ def pack(value: Any, arrays: list[Array]) -> Any:
             return {"tuple": each(*value)}
         case dict():
             return {"dict": [each(*item) for item in value.items()]}
-        case np.ndarray() if value.dtype.kind in "biufM":
-            arrays.append(value.ravel().view({"b": "i1", "M": "i8"}.get(value.dtype.kind, value.dtype.str)))
+        case np.ndarray() if value.dtype.kind in "biufMm":
+            arrays.append(value.ravel().view({"b": "i1", "M": "i8", "m": "i8"}.get(value.dtype.kind, value.dtype.str)))
             return {"array": [len(arrays) - 1, value.dtype.str, list(value.shape)]}
         case np.ndarray():
             codes, distinct = pd.factorize(value, use_na_sentinel=False)
