@@ -7,8 +7,8 @@
 //
 // alpha is integrated out while sampling, and drawn afterwards.
 functions {
-  #include functions/whitening.stan
-  #include functions/sales.stan
+  #include functions/scales.stan
+  #include functions/coefficients.stan
   #include functions/discounts.stan
   #include functions/nested.stan
 }

@@ -1,26 +1,27 @@
 // HCAR: Leroux's conditional autoregressive area effects.
 //
-//   y     = X * beta + alpha[area] + e,   e ~ normal(0, sigma)
+//   y     = X * beta + alpha[area] + e,   e ~ normal(0, sigma) or student_t(nu, 0, sigma)
 //   alpha = intercept + Z * gamma + v,   v ~ multi_normal(0, tau^2 * Q^-1)
 //   Q     = rho * (D - C) + (1 - rho) * I
 //
-// The intercept is integrated out of the density of alpha, and restored from its exact conditional.
-// Where the data say little of tau or rho, ph.fit samples this posterior by spatial_marginal.stan.
+// Outer levels of nested areas add u_outer ~ normal(0, tau_outer) to alpha.
 functions {
-  #include functions/whitening.stan
-  #include functions/effects.stan
+  #include functions/scales.stan
+  #include functions/change_of_variables.stan
   #include functions/sales.stan
   #include functions/spatial.stan
 }
 data {
-  // Sales, as sufficient statistics. X is centred.
-  int<lower=1> N;                            // sales
+  // Sales
+  int<lower=1> N;                            // rows
   int<lower=1> J;                            // areas
   int<lower=0> K;                            // sale terms
-  vector<lower=0>[J] n;                      // sales in each area
-  vector[J] y_mean;                          // area means of y
-  matrix[J, K] X_mean;                       // area means of X
-  matrix[K + 1, K + 1] within;               // factor of the within-area scatter of [X y]
+  vector[N] y;
+  matrix[N, K] X;
+  row_vector[K] X_centre;                    // its column means
+  array[N] int<lower=1, upper=J> area;
+  vector<lower=0>[N] count;                  // sales that each row stands for
+  int<lower=0, upper=1> t_errors;            // else the errors are normal
 
   // Areas. Z is centred.
   int<lower=0> M;                            // area terms
@@ -29,99 +30,88 @@ data {
   tuple(vector[C_links], array[C_links] int, array[J + 1] int) C;  // neighbours, in CSR form
   array[2] real rho_bounds;
   int<lower=1> T;
-  vector[T] log_det_series;                  // Chebyshev series of log|Q| / 2
+  vector[T] log_det_series;                  // Chebyshev series of the log-determinant
+  int<lower=0> O;                            // outer levels
+  int<lower=0> U;                            // their units
+  array[U] int<lower=1, upper=O> level;
+  array[O, J] int<lower=1, upper=U> enclosing;
 
   // Priors
-  array[2] real intercept_prior;             // mean, sd
+  array[2] real intercept_prior;             // mean and sd, at X_centre
   vector[K] beta_mean;
   vector<lower=0>[K] beta_precision;         // zero where a smooth's penalty stands in
   int<lower=0> S;                            // smooth scales
   matrix<lower=0>[K, S] penalty;
-  array[2] vector[S] smooth_sd_prior;        // degrees of freedom, scale
   array[2] vector[M] gamma_prior;            // mean, sd
   array[2] real sigma_prior;                 // degrees of freedom, scale
-  array[2] real tau_prior;                   // degrees of freedom, scale
+  array[2] real tau_prior;
+  array[2] vector[O] tau_outer_prior;
+  array[2] vector[S] smooth_sd_prior;
+  array[2] real nu_prior;                    // shape, rate
   array[2] real rho_prior;                   // beta shapes
 
-  // Pre-fit: constants of the changes of variables in functions/whitening.stan
-  int<lower=0> P;                            // coefficients that are sampled
-  array[3] vector[2 + S] scale_map;
-  array[2] real pooling;
-  tuple(matrix[P, 4], matrix[P, 4], matrix[P, P], matrix[S > 0 ? P : 0, S > 0 ? P : 0],
-        vector[S > 0 ? K : 0]) coef_map;
-  array[4] real rho_map;
-
-  // The same for functions/effects.stan
-  matrix[J, 4 + P] pull_map;
-  matrix[J, 4] precision_map;
-  int<lower=0> R;                            // broad patterns
-  matrix[J, R] modes;
-  int<lower=J> blend_links;
-  tuple(matrix[R, 4], matrix[R, 4], vector[blend_links], array[blend_links] int, array[J + 1] int) blend_map;
-
-  int<lower=0, upper=1> keep_alpha;          // 0 halves the output; alpha then follows from alpha_raw
-}
-transformed data {
-  real sold = count_sold(n);
-  vector[J] degree = sum_rows(C);
+  // Pre-fit: constants of functions/change_of_variables.stan, which cannot alter the posterior
+  array[6] int<lower=0> sizes;
+  matrix[sizes[1], 6] hyper_map;
+  array[2] matrix[sizes[2], sizes[3]] conditional_map;
+  vector[sizes[2]] centre;
+  matrix[sizes[2], sizes[5]] mode_map;
+  array[2] matrix[sizes[5], sizes[3]] stretch_map;
+  matrix[sizes[2], sizes[4]] dense_map;
+  vector[sizes[2]] diagonal_map;
+  tuple(vector[sizes[6]], array[sizes[6]] int, array[sizes[2] + 1] int) sparse_map;
 }
 parameters {
-  vector[2 + S] scale_raw;
-  real rho_raw;
-  vector[P] coef_raw;
-  vector[J] alpha_raw;
-  real intercept_raw;
+  vector[sizes[1]] hyper_raw;
+  vector[sizes[2]] raw;
 }
 transformed parameters {
+  real intercept;
   vector[K] beta;
   vector[M] gamma;
-  vector[keep_alpha ? J : 0] alpha;
+  vector[U] u_outer;
+  vector[J] alpha;
   real sigma;
+  real nu;                                   // infinite for normal errors
   real tau;
   real rho;
+  vector[O] tau_outer;
   vector[S] smooth_sd;
-  real between_sums;                         // all that the density of y needs of alpha
-  vector[3] field_sums;                      // all that the density of alpha needs
   {
-    vector[2 + S] scale = area_scales_jacobian(scale_raw, scale_map, pooling);
-    sigma = scale[1];
-    tau = scale[2];
-    rho = rho_jacobian(rho_raw, tau / sigma, pooling[1], rho_map, rho_bounds);
-    smooth_sd = tail(scale, S);
-    vector[4] at = features(sigma, tau, rho, pooling[1]);
-    vector[P] coef = coefficients_jacobian(coef_raw, at, penalties(penalty, smooth_sd), coef_map);
-    beta = part(coef, 0, K, sigma);
-    gamma = part(coef, K, M, sigma);
+    vector[5 + O + S] hyper = hyperparameters_jacobian(hyper_raw, hyper_map, t_errors, 1, rho_bounds);
+    sigma = hyper[2];
+    nu = hyper[3];
+    tau = hyper[4];
+    rho = hyper[5];
+    tau_outer = hyper[6:5 + O];
+    smooth_sd = hyper[6 + O:5 + O + S];
 
-    vector[4] weight = precision_weights(sigma, tau, rho);
-    vector[J] z = correlated_jacobian(alpha_raw, weight, modes, blend_map);
-    vector[J] departure = departures_jacobian(z, append_row(at, coef), weight, pull_map, precision_map);
-    vector[J] effect = y_mean - X_mean * beta + departure;
-    if (keep_alpha) {
-      alpha = effect;
-    }
-    between_sums = dot_product(n .* departure, departure);
-    vector[J] v = effect - intercept_prior[1] - Z * gamma;
-    field_sums = car_sums(v, rho, C, degree);
+    vector[3] area_weights = [1, rho, square(rho)]' / square(tau);
+    vector[sizes[3]] weights = precision_weights(hyper[1], area_weights, tail(hyper, O + S));
+    vector[sizes[2]] x = gaussians_jacobian(
+      raw, weights, centre, conditional_map, mode_map, stretch_map, dense_map, diagonal_map, sparse_map);
+    beta = x[1:K];
+    gamma = x[K + 1:K + M];
+    intercept = x[K + M + 1];
+    u_outer = x[K + M + 2:K + M + U + 1];
+    alpha = x[K + M + U + 2:sizes[2]];
   }
 }
 model {
-  // y ~ normal(X * beta + alpha[area], sigma)
-  within ~ within(beta, sigma, N - sold);
-  between_sums ~ squares(sigma, sold);
-
-  // alpha ~ multi_normal(intercept + Z * gamma, tau^2 * Q^-1)
-  field_sums ~ field(tau, intercept_prior[2], J);
+  y ~ sales(X * beta + alpha[area], sigma, nu, count);
+  alpha ~ leroux(nested(intercept, u_outer, enclosing, J) + Z * gamma, tau, rho, C);
   target += log_det(rho, rho_bounds, log_det_series);
-  intercept_raw ~ std_normal();
+  u_outer ~ normal(0, tau_outer[level]);
 
+  intercept + X_centre * beta ~ normal(intercept_prior[1], intercept_prior[2]);
   beta ~ penalised(beta_mean, beta_precision, penalty, smooth_sd);
   gamma ~ normal(gamma_prior[1], gamma_prior[2]);
   sigma ~ student_t(sigma_prior[1], 0, sigma_prior[2]);
   tau ~ student_t(tau_prior[1], 0, tau_prior[2]);
+  tau_outer ~ student_t(tau_outer_prior[1], 0, tau_outer_prior[2]);
   smooth_sd ~ student_t(smooth_sd_prior[1], 0, smooth_sd_prior[2]);
   (rho - rho_bounds[1]) / (rho_bounds[2] - rho_bounds[1]) ~ beta(rho_prior[1], rho_prior[2]);
-}
-generated quantities {
-  real intercept = level(intercept_raw, field_sums, tau, intercept_prior);
+  if (t_errors) {
+    nu ~ gamma(nu_prior[1], nu_prior[2]);
+  }
 }

@@ -7,8 +7,7 @@
 // their whole shape across the posterior, and no change of variables can follow them. G and the inflation
 // each take a sparse factorisation, so they come as a table. The effects are drawn afterwards, in Python.
 functions {
-  #include functions/whitening.stan
-  #include functions/sales.stan
+  #include functions/scales.stan
   #include functions/lookup.stan
 
   /**

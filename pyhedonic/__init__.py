@@ -6,6 +6,8 @@ Names load on first use, so that importing the package is instant.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from pyhedonic import lazy
+
 if TYPE_CHECKING:
     from pyhedonic import accuracy as accuracy
     from pyhedonic import datasets as datasets
@@ -48,14 +50,11 @@ _HOMES = {
 __all__ = [*_MODULES, *_HOMES]
 
 
+_load = lazy.loader(__name__, _HOMES | {name: name for name in _MODULES})
+
+
 def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return import_module(f"{__name__}.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    if name == "__version__":
-        return import_module("importlib.metadata").version(__name__)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module("importlib.metadata").version(__name__) if name == "__version__" else _load(name)
 
 
 def __dir__() -> list[str]:

@@ -124,7 +124,7 @@ def backtest(
     sales: pd.DataFrame,
     areas: pd.DataFrame | None = None,
     *,
-    area: str | Sequence[str],
+    area: str | Sequence[str] | None = None,
     split: str = "random",
     folds: int = 5,
     period: str = "year",
@@ -142,6 +142,8 @@ def backtest(
     """
     require_choice("split", split, ("random", "areas", "next-period"))
     model, levels = fitting.as_model(model), columns.names(area)
+    if split == "areas" and not levels:
+        raise InputError("split='areas' needs `area`, the column of area ids.")
     checks = {name: options[name] for name in fitting.DATA_OPTIONS if name in options}
     # Checking the whole table first refuses bad input before any sampling, and finds the rows to drop.
     numbered = area_input.with_id_columns(columns.require_table(sales, "sales"), levels).reset_index(drop=True)

@@ -41,7 +41,7 @@ class Batch(dict[Any, Fit]):
         self.errors, self.resumed = dict(errors), resumed
 
     def __repr__(self) -> str:
-        lines = [f"{name}: {fit.model.name}, {fit.diagnostics.figures}" for name, fit in self.items()]
+        lines = [f"{name}: {fit.model.label}, {fit.diagnostics.figures}" for name, fit in self.items()]
         return "\n".join([*lines, *(f"{name}: failed. {reason}" for name, reason in self.errors.items())])
 
 
@@ -67,7 +67,7 @@ def _run(job: Job, share: int) -> Fit | str:
 def _portable(name: Any, job: Job, seed: int) -> Job:
     """The job with its files read in, and a seed that depends only on its name."""
     job = {"seed": zlib.crc32(f"{seed} {name}".encode())} | job
-    if missing := [key for key in ("model", "formula", "sales", "area") if key not in job]:
+    if missing := [key for key in ("model", "formula", "sales") if key not in job]:
         raise InputError(f"This job has no {some(missing)}. Give it in the job, or for all jobs.")
     job |= {"model": fitting.as_model(job["model"]), "weights": weights.read(job.get("weights", "queen"))}
     return job | ({"stan_source": program.flattened(job["model"].stan_file)[0]} if job["model"].stan_file else {})

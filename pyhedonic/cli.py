@@ -112,43 +112,56 @@ def demo(
     out: Annotated[Path, Option(help="Where to write the report.")] = Path("pyhedonic-demo.html"),
 ) -> None:
     """Fit and compare three spatial models on the bundled sales, and write a report."""
+    from pyhedonic import sampling
+    from pyhedonic.stan.program import build_side_by_side
+
     _require_output(out)
+    names, fits = ("hsar", "hslx", "hsdm"), {}
+    build_side_by_side([sampling.read_program(ph.zoo.named(name)()) for name in names])
     sales, areas = ph.datasets.lucas_county()
-    formula = "log(price) ~ log(living_area) + log(lot_size) + age + baths + C(year) | downtown_km"
-    fits = {}
-    for name in ("hsar", "hslx", "hsdm"):
+    formula = "log(price) ~ log(living_area) + log(lot_size) + age + baths + C(year) | log(typical_size)"
+    for name in names:
         _say(f"Fitting {name} to {len(sales):,} Lucas County sales")
         with redirect_stdout(sys.stderr):
             fits[name] = ph.fit(name, formula, sales, areas, area="cell", seed=1)
-        print(f"{fits[name]!r}\n\nImpacts of one more km from downtown, in percent of price:")
-        _show(ph.summarize(fits[name].impacts(percent=True)))
+        print(
+            f"{fits[name]!r}\n\nWhat 10% larger homes in the area, and in those around it, add to a price, in percent:"
+        )
+        _show(ph.summarize(fits[name].impacts(percent=True, step="10%")))
         print()
-    print("Distance changes little from one area to the next, so hslx and hsdm can hardly tell it from its lag.")
-    print("Their direct and indirect impacts are large and opposite, and only the total is well determined.\n")
     print("Comparison:")
     _show(ph.compare(fits).T)
     _say(f"Wrote {ph.report(fits, out, title='Lucas County house prices, 1993 to 1998')}")
 
 
 @app.command()
-def models() -> None:
-    """List the models."""
-    for name, kind in ph.zoo.MODELS.items():
-        print(f"{name:12} {(kind.__doc__ or '').splitlines()[0]}")
+def models(name: Annotated[str | None, Argument(help="Print this model's Stan program, as one file.")] = None) -> None:
+    """List the models, or print one's Stan program."""
+    if name:
+        kind = ph.zoo.named(name)
+        print((kind(exposure=["any"]) if issubclass(kind, ph.zoo.Flood) else kind()).source(), end="")
+        return
+    for known, kind in ph.zoo.MODELS.items():
+        print(f"{known:12} {(kind.__doc__ or '').splitlines()[0]}")
 
 
 @app.command()
 def fit(
     sales: Table,
     formula: Annotated[str, Option(help="'log(price) ~ sale terms | area terms'.")],
-    area: Annotated[list[str], Option(help="The column of area ids; for nested areas, several, outermost first.")],
     out: Annotated[Path, Option(help="The netCDF file to write.")],
+    area: Annotated[
+        list[str] | None, Option(help="The column of area ids; several if nested, outermost first.")
+    ] = None,
     areas: Areas = None,
     model: Annotated[str, Option(help="See `pyhedonic models`.")] = "hsar",
     weights: Annotated[str, Option(help="queen, rook, knn:3, inverse-distance, or a GAL or GWT file.")] = "queen",
     row_standardize: Annotated[bool, Option(help="Scale each area's weights to sum to 1.")] = True,
     hexagons: Annotated[float | None, Option(help="Make areas this many metres across from the sales' points.")] = None,
     prior: Annotated[list[str] | None, Option(help="Such as 'tau=HalfT(3, 0.2)'. May be repeated.")] = None,
+    errors: Annotated[str | None, Option(help="Area models: normal, or t for heavy tails.")] = None,
+    method: Annotated[str, Option(help="hmc, or laplace for an approximation that needs no compiler.")] = "hmc",
+    marginal: Annotated[bool, Option(help="Let spatial_marginal.stan stand in on thin data.")] = True,
     lag: Annotated[list[str] | None, Option(help="hslx, hsdm: an area term to lag. May be repeated.")] = None,
     select: Annotated[str | None, Option(help="mesf: aic, bic or all.")] = None,
     threshold: Annotated[float | None, Option(help="mesf, mesf_shrunk: the least eigenvalue ratio.")] = None,
@@ -174,6 +187,7 @@ def fit(
     levels, parsed = _split(area), Formula.parse(formula)
     parsed.require_harmless("Make that a column of the sales.")
     options = {
+        "errors": errors,
         "lag": lag or None,
         "select": select,
         "threshold": threshold,
@@ -186,16 +200,16 @@ def fit(
     used = [*parsed.left.columns, *parsed.sale.columns, *parsed.area.columns, *chosen.sale_columns]
     rows, table = _read(sales, levels, used, **reading), _read(areas, levels, parsed.area.columns, **reading)
     if hexagons is not None:
-        if areas or levels[-1] in rows.columns:
+        if areas or not levels or levels[-1] in rows.columns:
             raise InputError("--hexagons makes the areas: give no --areas, and a new column name in --area.")
         points = find_geometry(rows)  # the fit reports, or drops, the sales that have none
         table = ph.prepare.hexagons(rows if points is None else points.dropna(), hexagons, name=levels[-1])
     sampler: dict[str, Any] = {} if adapt_delta is None else {"adapt_delta": adapt_delta}
     with redirect_stdout(sys.stderr):
         fitted = ph.fit(
-            chosen, formula, rows, table, area=levels, weights=weights, row_standardize=row_standardize,
+            chosen, formula, rows, table, area=levels or None, weights=weights, row_standardize=row_standardize,
             priors=_priors(prior), drop_invalid=drop_invalid, fill_areas=fill_areas, chains=chains, draws=draws,
-            seed=seed, **sampler,
+            method=method, marginal=marginal, seed=seed, **sampler,
         )  # fmt: skip
     fitted.save(out)
     print(fitted)
@@ -291,7 +305,7 @@ def _in_shell_words(message: object) -> str:
         "`areas`": "--areas", "`area`": "--area", "adapt_delta=": "--adapt-delta ", "weights=": "--weights ",
         "ph.zoo.Flood(exposure=[...])": "--exposure", "ph.zoo.FloodFree(exposure=[...])": "--exposure",
         "Pass a GeoDataFrame or your own graph": "Give --areas a map file, or --weights a GAL or GWT file",
-        ", or give them with names=[...]": "",
+        ", or give them with names=[...]": "", "marginal=False": "--no-marginal",
     }.items():  # fmt: skip
         text = text.replace(python, shell)
     return text

@@ -4,33 +4,26 @@ import secrets
 import sys
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import metadata
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from pyhedonic import zoo
-from pyhedonic.errors import ConvergenceWarning, InputError, some
+from pyhedonic import sampling, zoo
+from pyhedonic.errors import ConvergenceWarning, InputError, require_choice, some, tell
 from pyhedonic.inputs import design
 from pyhedonic.inputs.weights import Weights
 from pyhedonic.limits import require_within
 from pyhedonic.priors import Priors
 from pyhedonic.problems.base import Problem
-from pyhedonic.problems.routes import Route
-from pyhedonic.results import labels
-from pyhedonic.results.diagnostics import Diagnostics
 from pyhedonic.results.fit import Fit, Record
 from pyhedonic.stan import sampler, tuning
-from pyhedonic.stan.program import Program
-from pyhedonic.stan.tuning import Settings
 from pyhedonic.threads import serial_blas
 
 DATA_OPTIONS = ("weights", "row_standardize", "drop_invalid", "fill_areas")
-_RERUNS = 2
 
 
 def as_model(model: str | zoo.Model) -> zoo.Model:
@@ -44,12 +37,12 @@ def shows_progress(progress: bool | None) -> bool:
 
 
 def checked_design(
-    model: zoo.Model, formula: str, sales: pd.DataFrame, areas: pd.DataFrame | None, *, area: str | Sequence[str],
-    **options: Any,
+    model: zoo.Model, formula: str, sales: pd.DataFrame, areas: pd.DataFrame | None, *,
+    area: str | Sequence[str] | None, **options: Any,
 ) -> design.Design:  # fmt: skip
     needs: dict[str, Any] = {"needs_graph": model.needs_graph, "sale_columns": model.sale_columns}
     with serial_blas():
-        return design.build(formula, sales, areas, area, **needs, **options)
+        return design.build(formula, sales, areas, area, needs_areas=model.needs_areas, **needs, **options)
 
 
 def bind(model: zoo.Model, *tables: Any, priors: Priors | None = None, **options: Any) -> Problem:
@@ -60,27 +53,10 @@ def bind(model: zoo.Model, *tables: Any, priors: Priors | None = None, **options
         return problem
 
 
-def _read_program(model: zoo.Model, stand_in: str | None = None) -> Program:
-    return Program.read(model.program.with_stem(stand_in or model.program.stem), optimise=model.stan_file is None)
-
-
 def _own_data(model: zoo.Model, data: Mapping[str, Any] | None) -> dict[str, Any]:
     if data and model.stan_file is None:
         raise InputError(f"`data` gives {some(data)}, but is for a program of your own. Pass one as `stan_file`.")
     return dict(data or {})
-
-
-def _declared_inputs(program: Program, problem: Problem, extra: Mapping[str, Any]) -> dict[str, Any]:
-    inputs = problem.inputs()
-    if unknown := [name for name in program.inputs if name not in inputs and name not in extra]:
-        raise InputError(
-            f"{program.path.name} declares {some(unknown)}, which this model does not supply. Pass it with "
-            f"data={{...}}, or use these inputs: {', '.join(sorted(inputs))}."
-        )
-    if unused := [name for name in extra if name not in program.inputs]:
-        raise InputError(f"{program.path.name} does not declare {some(unused)}. Remove it from `data`.")
-    with serial_blas():
-        return {name: extra[name] if name in extra else inputs[name]() for name in program.inputs}
 
 
 def stan_data(
@@ -89,7 +65,7 @@ def stan_data(
     sales: pd.DataFrame,
     areas: pd.DataFrame | None = None,
     *,
-    area: str | Sequence[str],
+    area: str | Sequence[str] | None = None,
     data: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> dict[str, Any]:
@@ -100,7 +76,7 @@ def stan_data(
     """
     model = as_model(model)
     problem = bind(model, formula, sales, areas, area=area, **options)
-    return _declared_inputs(_read_program(model), problem, _own_data(model, data))
+    return sampling.declared_inputs(sampling.read_program(model), problem, _own_data(model, data))
 
 
 def _require_count(name: str, value: Any, least: int, most: int) -> int:
@@ -114,70 +90,59 @@ def versions() -> dict[str, str]:
     return {name: metadata.version(name) for name in ("pyhedonic", "cmdstanpy", "formulaic", "numpy", "scipy")}
 
 
-def _with_reruns(
-    attempt: Callable[[Settings], tuple[xr.DataTree, Diagnostics]], settings: Settings, first_try: Settings
-) -> tuple[xr.DataTree, Diagnostics, Settings, list[str]]:
-    """The first attempt that passes, or else the last; with its settings, and a note on each rerun."""
-    tried, notes = settings | first_try, list[str]()
-    while True:
-        tree, checks = attempt(tried)
-        if checks.ok or len(notes) == _RERUNS:
-            return tree, checks, tried, notes
-        del tree
-        if not notes and checks.ess > 1.3 * checks.chains * checks.draws and not checks.divergences:
-            tried = settings | tuning.shorter_paths()
-        else:
-            thinned = settings | {"thin": tried["thin"]} if "thin" in tried else settings
-            tried = settings = tuning.harder(thinned, checks.divergences > 0, checks.at_max_depth > 0, checks.thinning)
-        notes.append(f"Sampled again with {tuning.described(tried)}, after {checks.figures}.")
-
-
 def fit(
     model: str | zoo.Model,
     formula: str,
     sales: pd.DataFrame,
     areas: pd.DataFrame | None = None,
     *,
-    area: str | Sequence[str],
+    area: str | Sequence[str] | None = None,
     weights: Weights = "queen",
     row_standardize: bool = True,
     priors: Priors | None = None,
     drop_invalid: bool = False,
     fill_areas: bool = False,
     data: Mapping[str, Any] | None = None,
+    method: str = "hmc",
+    marginal: bool = True,
     chains: int = 4,
     draws: int | None = None,
     seed: int | None = None,
     progress: bool | None = None,
     **sampler_options: Any,
 ) -> Fit:
-    """Fit a model of the zoo by Hamiltonian Monte Carlo, and check the result.
+    """Fit a model of the zoo, and check the result.
 
     Args:
         model: a name such as "hsar", or an object from `ph.zoo` with its options.
         formula: "log(price) ~ sale terms | area terms".
         sales: one row a sale, with the `area` column or with points to join to the polygons.
         areas: one row an area, with or without sales; the ids are in the `area` column or the index.
-        area: the column of area ids; for the flood models, the nested columns, outermost first.
+        area: the column of area ids; for nested areas, their columns, outermost first. `hedonic` needs none.
         weights: "queen", "rook", "knn:3", "inverse-distance", a libpysal Graph or W, or a GAL or GWT path.
         row_standardize: whether each area's weights are scaled to sum to 1.
         priors: by parameter or term, as in {"tau": ph.priors.HalfT(3, 0.2)}.
         drop_invalid: drop and count sales with a missing or impossible value, rather than refuse them.
         fill_areas: fill missing numbers in the area terms with the mean of the neighbours.
         data: further inputs for a Stan program of your own.
+        method: "hmc", or "laplace" for an approximation that needs no compiler.
+        marginal: whether spatial_marginal.stan may stand in where the sales say little of tau or rho.
         chains: how many; they share the cores.
         draws: how many to keep from each chain; 1,000 by default, and 500 for the flood models.
         seed: the same seed gives the same draws. One is chosen and recorded if none is given.
         progress: show progress bars; by default, in a terminal or notebook.
         **sampler_options: passed to CmdStanPy's `sample`, such as `adapt_delta`.
 
-    If a stock program fails a check while `draws` and the sampler options are left alone, it is run
-    again, at most twice, with smaller steps or longer chains; the fit's notes say so. A fit that still
+    If a stock program fails a check while the sampler options are left alone, it is run again with smaller
+    steps or longer chains, within a budget of five times the first run; the fit's notes say so. A fit that still
     fails gives a `ConvergenceWarning`.
     """
-    clock = [time.perf_counter()]
+    start = time.perf_counter()
     model = as_model(model)
     sampler.require_options(sampler_options)
+    require_choice("method", method, ("hmc", "laplace"))
+    if method == "laplace" and (model.stan_file or sampler_options):
+        raise InputError(f"method='laplace' runs no Stan, so {some(sampler_options or ['stan_file'])} has no effect.")
     data = _own_data(model, data)
     chains = _require_count("chains", chains, 1, 1000)
     seed = secrets.randbelow(2**31) if seed is None else _require_count("seed", seed, 0, 2**32 - 1)
@@ -188,41 +153,20 @@ def fit(
     kept = problem.default_draws if draws is None else _require_count("draws", draws, 2, 10**7)
     size = sum(len(names) for _, names in problem.axes().values())
     require_within("stored draws (chains x draws x parameters)", chains * kept * size)
-    stock = model.stan_file is None
     with serial_blas():
-        route = problem.route() if stock else Route({})
-    program = _read_program(model, route.program)
-    inputs = _declared_inputs(program, problem, data | route.inputs)
-    if "log_lik" in program.outputs and inputs.get("keep_log_lik", 1):
-        require_within("stored draws (chains x draws x parameters)", chains * kept * len(problem.design.y))
-    internal = {name for name in program.outputs if name.endswith(("_raw", "_sums"))} if stock else set()
-    run_options: dict[str, Any] = {"chains": chains, "draws": kept, "seed": seed, "progress": shows_progress(progress)}
-    seconds = dict.fromkeys(("prepare", "sample", "check"), 0.0)
-
-    def lap(stage: str) -> None:
-        clock.append(time.perf_counter())
-        seconds[stage] += clock[-1] - clock[-2]
-
-    def attempt(settings: Settings) -> tuple[xr.DataTree, Diagnostics]:
-        run = sampler.sample(program, inputs, skip=internal - set(route.needs), **run_options, **settings)
-        variables = route.complete(run.variables, seed)
-        lap("sample")
-        tree = labels.build_tree(problem, variables, run.stats)
-        checks = Diagnostics.of(tree, settings)
-        lap("check")
-        return tree, checks
-
-    lap("prepare")
-    settings = {"sig_figs": problem.digits()} | route.settings | sampler_options
-    if stock and draws is None and set(sampler_options) <= tuning.HOUSEKEEPING:
-        tree, checks, settings, notes = _with_reruns(attempt, settings, route.first_try)
+        conflicts = [tell(note) for note in problem.contradicted_priors]
+    if method == "laplace":
+        result = sampling.by_laplace(problem, chains, kept, seed)
     else:
-        (tree, checks), notes = attempt(settings), []
+        options = {"chains": chains, "draws": kept, "seed": seed, "progress": shows_progress(progress)}
+        result = sampling.by_stan(model, problem, data, options | sampler_options, marginal)
     problem.release()
-    if not checks.ok:
-        warnings.warn(f"{model.name}: {checks!r}", ConvergenceWarning, stacklevel=2)
-    used = versions() | {"cmdstan": ".".join(map(str, program.cmdstan.version))}
-    plain = {name: value for name, value in settings.items() if isinstance(value, bool | int | float | str)}
+    if not result.checks.ok:
+        warnings.warn(
+            " ".join([f"{model.label}: {result.checks!r}", *result.notes[-1:]]), ConvergenceWarning, stacklevel=2
+        )
+    plain = {name: value for name, value in result.settings.items() if isinstance(value, bool | int | float | str)}
     plain = {name: value for name, value in plain.items() if name not in tuning.HOUSEKEEPING}
-    source = program.source | (_read_program(model).source if route.program else {})
-    return Fit(model, problem, tree, checks, Record(seed, plain, source, used, seconds, tuple(notes)))
+    seconds = {"prepare": time.perf_counter() - start - sum(result.seconds.values())} | result.seconds
+    record = Record(seed, plain, result.source, versions() | result.versions, seconds, (*conflicts, *result.notes))
+    return Fit(model, problem, result.tree, result.checks, record)

@@ -15,6 +15,7 @@ LIMITS = {
     "sales times terms passed to Stan": (200_000_000, "Use fewer terms, or a model on the fast path."),
     "stored draws (chains x draws x parameters)": (500_000_000, "Ask for fewer draws or chains."),
     "values in one result": (500_000_000, "Ask for fewer draws, rows or terms at a time."),
+    "areas in a unit that LOO leaves out": (300, "Leave out a finer `level`."),
     "areas for a dense matrix": (5_000, "Use a stock model, which keeps the graph sparse."),
 }
 

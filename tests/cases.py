@@ -7,7 +7,6 @@ from pathlib import Path
 import arviz_stats as azs
 import numpy as np
 import pandas as pd
-import sketches
 from libpysal.weights import W
 
 import pyhedonic as ph
@@ -55,7 +54,7 @@ class Case:
 
     def sketch(self, **options):
         """A fit with no Stan, for any formula."""
-        return sketches.sketch(fitting.as_model(self.model), self.problem(**options))
+        return self.fit(method="laplace", chains=2, draws=200, **options)
 
     def problem(self, **options):
         return self.call(fitting.bind, **options)
@@ -98,6 +97,17 @@ def awkward(name, areas=40, smooth=False):
         sales["price"] *= np.exp(0.3 * np.sin(2 * sales["x2"]))
     options = {"area": "area", "weights": graph(links)}
     return Case(model, formula, sales, market.areas.assign(z1=market.areas["z1"] + 5), options, dense)
+
+
+@cache
+def nested(name, errors="normal"):
+    """The same, with Student-t errors or not, within 10 wards within 4 towns."""
+    given, rng = awkward(name), np.random.default_rng(1)
+    areas = given.areas.assign(ward=(given.areas["area"] - 1) // 4).assign(town=lambda table: table["ward"] // 3)
+    sales = given.sales.merge(areas[["area", "ward", "town"]], how="left")
+    sales["price"] *= np.exp(rng.normal(0, 0.3, 10)[sales["ward"]] + rng.normal(0, 0.3, 4)[sales["town"]])
+    options = given.options | {"area": ["town", "ward", "area"]}
+    return given.but(model=replace(given.model, errors=errors), sales=sales, areas=areas, options=options)
 
 
 @cache

@@ -43,6 +43,7 @@ def _close_figures():
 
 @pytest.fixture
 def stretching(monkeypatch):
-    """Have even a small market's broadest patterns stretched."""
-    monkeypatch.setattr("pyhedonic.algebra.effect_map._TOO_BROAD", 1.01)
-    monkeypatch.setattr("pyhedonic.algebra.effect_map._BROAD", 1.01)
+    """Have even a small market's effects get sparse columns, and its broadest patterns stretched."""
+    monkeypatch.setattr("pyhedonic.problems.stan_inputs._DENSE", 0)
+    monkeypatch.setattr("pyhedonic.problems.stan_inputs.DENSE_IF_LOOSE", 0)
+    monkeypatch.setattr("pyhedonic.algebra.change_of_variables._FAR", 1.01)

@@ -25,6 +25,10 @@ class Dense:
             return
         self.y, self.area = np.log(case.sales["price"].to_numpy()), case.sales["area"].to_numpy() - 1
         self.Z = (case.areas[["z1"]] - case.areas["z1"].mean()).to_numpy()
+        # A column for each unit of the outer levels, and each one's level.
+        units = [np.eye(case.areas[name].max() + 1)[case.areas[name]] for name in problem.design.areas.levels[:-1]]
+        self.outer = np.hstack([np.zeros((len(case.areas), 0)), *units])
+        self.level = np.repeat(np.arange(len(units)), [unit.shape[1] for unit in units]).astype(int)
         self.vectors = problem.effects.eigenvectors
 
     def sale_part(self, p):
@@ -36,7 +40,7 @@ class Dense:
         return np.exp(-(1 - (1 - self.exposure ** p["shape_a"]) ** p["shape_b"]) @ p["gamma"])
 
     def effects(self, p):
-        """The prior mean and covariance of alpha."""
+        """The prior mean and covariance of alpha, given any outer levels' effects."""
         if self.is_flood:
             first = np.unique(self.area, return_index=True)[1]
             same = [np.equal.outer(unit[first], unit[first]) for unit in self.unit]
@@ -57,7 +61,7 @@ class Dense:
                 mean if self.name == "hsem" else inverse @ mean,
                 inverse @ covariance @ inverse.T,
             )
-        return p["intercept"] + mean, covariance
+        return p["intercept"] + mean + self.outer @ p.get("u_outer", []), covariance
 
     def pointwise(self, p):
         mean = self.discount(p) * (self.sale_part(p) + p["alpha"][self.area])
@@ -69,7 +73,8 @@ class Dense:
 
     def effects_density(self, p):
         if not self.is_flood:
-            return stats.multivariate_normal.logpdf(p["alpha"], *self.effects(p)) if "tau" in p else 0
+            outer = stats.norm.logpdf(p["u_outer"], 0, p["tau_outer"][self.level]).sum() if "u_outer" in p else 0
+            return outer + (stats.multivariate_normal.logpdf(p["alpha"], *self.effects(p)) if "tau" in p else 0)
         by_level = [
             *np.split(p["alpha_outer"], np.cumsum([unit.max() + 1 for unit in self.unit[:-2]])),
             p["alpha"],
@@ -83,6 +88,9 @@ class Dense:
     def sales(self, p):
         """The mean and covariance of y, with alpha integrated out."""
         (mean, covariance), d = self.effects(p), self.discount(p)
+        if "u_outer" in p:
+            mean = mean - self.outer @ p["u_outer"]
+            covariance = covariance + self.outer * p["tau_outer"][self.level] ** 2 @ self.outer.T
         shared = np.outer(d, d) * covariance[np.ix_(self.area, self.area)]
         return d * (self.sale_part(p) + mean[self.area]), shared + p["sigma"] ** 2 * np.eye(len(d))
 
@@ -94,7 +102,7 @@ class Dense:
     def prior(self, p):
         s, coef = self.y.std(ddof=1), np.r_[p["beta"], p.get("smooth_coef", [])]
         g = stats.gmean(self.discount(p))
-        scales = g * np.r_[p.get("smooth_sd", []), p.get("tau", [])]
+        scales = g * np.r_[p.get("smooth_sd", []), p.get("tau", []), p.get("tau_outer", [])]
         sd = np.where(np.arange(len(coef)) < self.terms, self.X.std(axis=0, ddof=1), 1)
         precision = (sd / (2.5 * s)) ** 2 * ~self.P.any(axis=1) + self.P @ scales[: self.P.shape[1]] ** -2
         total = stats.norm.logpdf(g * (p["intercept"] + self.X.mean(axis=0) @ coef), self.y.mean(), 2.5 * s)

@@ -65,9 +65,10 @@ def test_mixing_matches_arviz(seed, chains, length, memory):
         draws[..., t] = np.where(
             rng.random((3, chains)) < 0.1, draws[..., t - 1], draws[..., t] + memory * draws[..., t - 1]
         )
-    r_hat, ess = mixing(draws)
+    r_hat, ess, tail = mixing(draws)
     np.testing.assert_allclose(r_hat, array_stats.rhat(draws), rtol=1e-3)
     np.testing.assert_allclose(ess, array_stats.ess(draws), rtol=0.03)
+    np.testing.assert_allclose(tail, array_stats.ess(draws, method="tail", prob=(0.05, 0.95)), rtol=0.05)
 
 
 @pytest.mark.parametrize("kind", [SAR, Leroux])

@@ -50,6 +50,7 @@ def test_help_imports_nothing_heavy():
     code = "import sys, pyhedonic.cli; print({'numpy', 'pandas', 'cmdstanpy'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "set()\n"
     assert all(command in succeed("--help") for command in ("demo", "models", "fit", "predict", "compare", "report"))
+    assert succeed("models", "hsar") == ph.zoo.HSAR().source()
     assert succeed("--version") == f"pyhedonic {ph.__version__}\n"
     assert [line.split()[0] for line in succeed("models").splitlines()] == list(ph.zoo.MODELS)
 
@@ -83,7 +84,6 @@ def test_fit_predict_compare_and_report(folder):
     assert "held-out" in (folder / "r.html").read_text() and "filter" in ph.read(folder / "r.gpkg")
 
 
-@pytest.mark.slow
 def test_hexagons_from_points_with_one_missing(tmp_path):
     sales = coast().sales[["price_per_sqft", "lon", "lat"]]
     sales.assign(lon=sales["lon"].where(sales.index != 3)).to_csv(tmp_path / "a.csv", index=False)
@@ -96,7 +96,7 @@ def test_hexagons_from_points_with_one_missing(tmp_path):
         "price_per_sqft ~ 1",
         "--model",
         "multilevel",
-        "--drop-invalid",
+        *("--drop-invalid", "--method", "laplace", "--errors", "t"),
     ]
     assert "Dropped 1 of 400 sales" in succeed("fit", "a.csv", *options, "--out", "a.nc", folder=tmp_path)
 

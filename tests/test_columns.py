@@ -182,6 +182,8 @@ def test_a_wide_market_that_its_terms_explain_has_no_gross_price():
     assert sales["price"].max() > 1e4 * sales["price"].min()
     assert len(case(sales, "log(price) ~ x1 + x2").problem().design.y) == N
     assert len(case(ph.datasets.lucas_county()[0], "log(price) ~ age").problem(area="cell").design.y) == 25_357
+    weak = "log(price) ~ s(frontage) + re(rooms) + re(wall) + s(depth)"
+    assert not case(ph.datasets.lucas_county()[0].query("year == 1996"), weak).problem(area="cell").design.notes
 
 
 def test_flood_inputs_that_cannot_be_right_are_refused():

@@ -58,6 +58,22 @@ def own_effect_prior(dense, p, area):
     return stats.norm(p["alpha"][area] - precision @ (p["alpha"] - mean) / precision[area], precision[area] ** -0.5)
 
 
+def test_t_integrals_hold_at_a_draw_whose_tau_is_far_under_the_others():
+    fit = case("multilevel").but(model=ph.zoo.Multilevel(errors="t")).sketch()
+    draws = {name: values[..., :50].copy() for name, values in fit.draws_for("A test").items()}
+    draws["alpha"][:, 0] -= fit.problem.split(draws)[0][:, 0]
+    draws["tau"][0] = 1e-6
+    plain = stats.t.logpdf(
+        fit.problem.residuals(draws, np.arange(len(fit.problem.design.y)))[0][:, 0],
+        draws["nu"][0],
+        0,
+        draws["sigma"][0],
+    )
+    np.testing.assert_allclose(held_out_sales(fit, draws)[:, 0], plain, atol=1e-3)
+    by_area = np.bincount(fit.problem.design.area, plain, minlength=40)
+    np.testing.assert_allclose(fit.problem.held_out_areas(draws, 0)[:, 0], by_area, atol=2e-3)
+
+
 @pytest.mark.parametrize("name", ["multilevel", "hsdm", "hsem", "hcar", "mesf", "hsar_robust"])
 def test_held_out_densities_integrate_the_own_effect(name):
     fit, dense = fitted(name), Dense(case(name))

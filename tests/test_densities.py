@@ -5,7 +5,7 @@ from functools import partial
 import cmdstanpy
 import numpy as np
 import pytest
-from cases import MODELS, SPATIAL, awkward, case
+from cases import AREA_MODELS, MODELS, SPATIAL, awkward, case, nested
 from dense import Dense
 from scipy import stats
 
@@ -23,8 +23,8 @@ def constrained(model, data, inits, chains=1, **options):
         return model.sample(data, inits=inits, sig_figs=18, show_progress=False, **fixed, **options).stan_variables()
 
 
-def differences(problem_case, tmp_path):
-    """Stan's log density less the dense one, at three random points."""
+def differences(problem_case, tmp_path, as_fitted=False):
+    """Stan's log density less the dense one, at three random points; `as_fitted`, with the rows that ph.fit passes."""
     stock = problem_case.model.stan_file is None
     program = Program.read(problem_case.model.program, optimise=stock)
     model, dense, data = (
@@ -32,12 +32,14 @@ def differences(problem_case, tmp_path):
         Dense(problem_case),
         tmp_path / "data.json",
     )
-    write_data(problem_case.call(ph.stan_data), data)
+    route = problem_case.problem().route(marginal=False).inputs if as_fitted else {}
+    write_data(problem_case.call(ph.stan_data) | route, data)
     # Where alpha is integrated out, its draw is no function of the sampled parameters.
-    samples_alpha = "rho" in program.outputs or not (stock or dense.name == "hedonic")
-    free = [n for n in program.outputs if n.endswith("_raw")] if stock else None
-    reported = [n for n in program.outputs if not n.endswith(("_raw", "_sums")) and n != "log_lik"]
+    samples_alpha = not (dense.is_flood and stock) and not route.get("integrate_u")
+    free = [n for n in program.outputs if n.endswith("raw")] if stock else None
+    reported = [n for n in program.outputs if not n.endswith(("raw", "_sums")) and n not in ("log_lik", "u")]
     reported = [n for n in reported if samples_alpha or not n.startswith("alpha")]
+    reported = [n for n in reported if n != "nu" or problem_case.model.errors == "t"]
 
     run = partial(constrained, model, data)
     points = run(0.8, chains=3, seed=1)
@@ -46,15 +48,17 @@ def differences(problem_case, tmp_path):
         free = program.outputs[: program.outputs.index("effect_raw") + 1]
     for k in range(3):
         at, p = ({n: points[n][k] for n in names if n in points} for names in (free, reported))
+        p = {name: value for name, value in p.items() if value.size}
         volume = 0
         if stock:
             nudged = [at | {n: at[n] + STEP * e.reshape(at[n].shape)} for n in at for e in np.eye(at[n].size)]
             moved = run(nudged, chains=len(nudged))
-            slopes = np.hstack([(moved[n] - p[n]).reshape(len(nudged), -1) for n in p]) / STEP
+            own = [n for n in p if n != "alpha" or dense.name != "hedonic"]
+            slopes = np.hstack([(moved[n] - p[n]).reshape(len(nudged), -1) for n in own]) / STEP
             volume = np.linalg.slogdet(slopes)[1]
         elif dense.is_flood:  # its effects are standard normals times their level's tau
             volume = sum(np.log(tau) * (unit.max() + 1) for tau, unit in zip(p["tau"], dense.unit, strict=True))
-        shift = dense.X.mean(axis=0) @ p["beta"]
+        shift = dense.X.mean(axis=0) @ p["beta"] * program.takes_centred_X
         p |= {name: p[name] - shift for name in ("intercept", "alpha", "alpha_outer") if name in p}
         sales = dense.pointwise(p).sum() + dense.effects_density(p) if samples_alpha else dense.marginal(p)
         found = model.log_prob(at, data, jacobian=stock, sig_figs=18)["lp__"].item()
@@ -68,23 +72,28 @@ def test_stock_density(name, tmp_path):
 
 
 @pytest.mark.stan
-@pytest.mark.parametrize("name", ["multilevel", "hsar", "flood"])
+@pytest.mark.parametrize("name", ["flood"])
 def test_stock_density_with_smooths(name, tmp_path):
     assert np.ptp(list(differences(case(name, smooth=True), tmp_path))) < 1e-3
 
 
 @pytest.mark.stan
-def test_robust_density_with_few_areas(tmp_path):
-    few = awkward("hsar_robust", areas=9)
-    assert few.call(ph.stan_data)["exact"] == 1 and awkward("hsar_robust").call(ph.stan_data)["exact"] == 0
-    assert np.ptp(list(differences(few, tmp_path))) < 1e-3
+@pytest.mark.parametrize("name", AREA_MODELS)
+def test_density_with_the_rows_that_a_fit_passes(name, tmp_path):
+    assert np.ptp(list(differences(case(name, smooth=True), tmp_path, as_fitted=True))) < 1e-3
 
 
 @pytest.mark.stan
-def test_stock_density_with_blended_and_stretched_effects(tmp_path, stretching):
-    data = awkward("hsar").call(ph.stan_data)
-    assert data["blend_links"] > data["J"] and data["R"] > 0
-    assert np.ptp(list(differences(awkward("hsar"), tmp_path))) < 1e-3
+@pytest.mark.parametrize("name", AREA_MODELS[:-1])
+def test_density_with_nested_areas_and_student_t_errors(name, tmp_path):
+    assert np.ptp(list(differences(nested(name, "t"), tmp_path, as_fitted=True))) < 1e-3
+
+
+@pytest.mark.stan
+def test_density_with_sparse_columns_and_stretched_modes(tmp_path, stretching):
+    *_, modes, links = nested("hsar").call(ph.stan_data)["sizes"]
+    assert modes and links
+    assert np.ptp(list(differences(nested("hsar"), tmp_path, as_fitted=True))) < 1e-3
 
 
 def evidence(dense, p):
@@ -109,7 +118,7 @@ def evidence(dense, p):
 @pytest.mark.parametrize("name, smooth", [*((name, False) for name in SPATIAL), ("hsar", True)])
 def test_marginal_density(name, smooth, tmp_path):
     few, file = awkward(name, areas=9, smooth=smooth), tmp_path / "data.json"
-    route = (problem := few.problem()).route()
+    route = (problem := few.problem()).marginal_route()
     program = Program.read(few.model.program.with_stem(route.program), optimise=True)
     model, dense = cmdstanpy.CmdStanModel(exe_file=program.executable()), Dense(few)
     write_data(

@@ -113,7 +113,7 @@ def test_units_change_only_the_matching_coefficient(factor, shift, currency):
     case = awkward("hsar")
     sales = case.sales.assign(x1=(case.sales["x1"] + shift) * factor, price=case.sales["price"] * currency)
     ours, theirs = (
-        c.problem().collapsed.at(1.2, 0.5).condition(0.3, np.zeros(4), np.full(4, 1e-20))
+        c.problem().collapsed.at([1.2], 0.5).condition(0.3, np.zeros(4), np.full(4, 1e-20))
         for c in (case.but(sales=sales), case)
     )
     np.testing.assert_allclose(ours.mean * [factor, 1, 1, 1] - [0, 0, 0, np.log(currency)], theirs.mean, atol=1e-7)
@@ -241,6 +241,10 @@ def edited(column, row, value):
         ({"weights": graph({k: [(k + 1) % 9] for k in range(9)})}, "ids that the areas lack: '0'"),
         ({"areas": squares().set_geometry(squares().buffer(-1))}, "9 of 9 areas have no neighbour"),
         ({"areas": pd.DataFrame(squares().drop(columns="geometry"))}, "needs `areas` with polygons"),
+        (
+            {"areas": squares().assign(town=1), "sales": BASE.assign(town=1), "area": ["town", "area"]},
+            "'town' parts the",
+        ),
         ({"priors": {"tua": ph.priors.HalfT(3, 1)}}, "no prior 'tua'"),
         ({"priors": {"beta": {"y": ph.priors.Normal(0, 1)}}}, "no term 'y'"),
         ({"priors": {"tau": ph.priors.Normal(0, 1)}}, "must be a ph.priors.HalfT"),

@@ -2,11 +2,13 @@
 
 from functools import cache
 
+import cmdstanpy
 import numpy as np
 import pytest
-from cases import awkward, sampled
+from cases import awkward, flat, nested, sampled
 
 import pyhedonic as ph
+from pyhedonic.stan.program import Program
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::pyhedonic.errors.ConvergenceWarning")]
 
@@ -62,14 +64,15 @@ def test_a_program_gets_what_it_declares(changed):
     np.testing.assert_allclose(plain["y"], np.log(given.sales["price"]))
     np.testing.assert_allclose(plain["X"], given.sales[["x1", "x2"]] - given.sales[["x1", "x2"]].mean(), atol=1e-12)
     assert plain["area"].tolist() == given.sales["area"].tolist()
-    assert "within" not in plain and not {"y", "X", "eigenvalues"} & set(fast)
+    np.testing.assert_allclose(fast["X"], given.sales[["x1", "x2"]])
+    assert "within" not in plain and "eigenvalues" not in fast
     with pytest.raises(ph.InputError, match="declares 'factor'"):
         given.but(model=ph.zoo.HSAR(stan_file=changed)).fit()
 
 
 def test_a_copy_of_a_fast_program_runs_with_standard_adaptation(tmp_path):
     copy = tmp_path / "copy.stan"
-    copy.write_text(ph.zoo.Multilevel().program.read_text())
+    copy.write_text(ph.zoo.Multilevel().source())
     fit = awkward("multilevel").but(model=ph.zoo.Multilevel(stan_file=copy)).fit()
     assert "metric" not in fit.record.sampler
     assert fit.posterior["tau"].mean().item() == pytest.approx(
@@ -77,3 +80,18 @@ def test_a_copy_of_a_fast_program_runs_with_standard_adaptation(tmp_path):
     )
     with pytest.raises(ph.InputError, match="With no log_lik"):
         fit.loo()
+
+
+def test_plain_cmdstanpy_runs_the_source_and_gets_the_reported_parameters(tmp_path):
+    (file := tmp_path / "hsar.stan").write_text(source := ph.zoo.HSAR().source())
+    assert "#include" not in source and "y ~ sales(X * beta + alpha[area]" in source
+    plain = cmdstanpy.CmdStanModel(exe_file=Program.read(file).executable())
+    found = plain.sample(awkward("hsar").call(ph.stan_data), seed=1, show_progress=False).stan_variables()
+    for name, ours in sampled("hsar").posterior.items():
+        assert np.abs((found[name].mean(axis=0) - flat(ours).mean(axis=0)) / flat(ours).std(axis=0)).max() < 0.15, name
+
+
+@pytest.mark.parametrize("given, option", [(nested("hsar"), "nested areas"), (nested("hsar", "t"), "Student-t errors")])
+def test_an_option_that_a_program_lacks_is_refused(given, option):
+    with pytest.raises(ph.InputError, match=f"cannot fit {option}"):
+        given.textbook().fit()

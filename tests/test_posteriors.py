@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from cases import MODELS, SPATIAL, awkward, case, fitted, flat, graph, sampled, z_scores
+from cases import MODELS, awkward, case, fitted, flat, graph, sampled, z_scores
 from dense import Dense
 
 import pyhedonic as ph
-from pyhedonic.problems import prefit
 
 
 def reference(given):
@@ -39,10 +38,9 @@ def test_a_fresh_fit_passes_agrees_with_the_saved_one_and_loads_whole(name, smoo
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name, smooth", [*((name, False) for name in MODELS), ("hsar", True)])
-def test_posterior_agrees_with_the_textbook_program(name, smooth, monkeypatch):
-    monkeypatch.setattr("pyhedonic.problems.prefit._LOOSE", np.inf if name in SPATIAL else prefit._LOOSE)
-    fast = case(name, smooth).fit()
-    assert next(iter(fast.record.stan_source)) == f"{name}.stan"
+def test_posterior_agrees_with_the_textbook_program(name, smooth):
+    fast = sampled(name, smooth)
+    assert next(iter(fast.record.stan_source)) == fast.model.program.name
     slow = reference(case(name, smooth))
     assert fast.diagnostics.ok
     z = list(z_scores(fast, slow))
@@ -154,7 +152,8 @@ def test_priors_are_set_in_the_users_units():
         "tau": ph.priors.HalfT(30, 2.0),
         "rho": ph.priors.Beta(3000, 1000),
     }
-    fit = awkward("hsar").fit(priors=priors)
+    with pytest.warns(ph.DataWarning, match=r"contradict the prior Normal.* for beta\[x1\]"):
+        fit = awkward("hsar").fit(priors=priors)
     assert fit.summary().loc[["beta[x1]", "rho"], "mean"].tolist() == pytest.approx([0.5, 0.5], abs=0.01)
     assert fit.priors["tau"] == priors["tau"]
     y = np.log(awkward("hsar").sales["price"])

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 import xarray as xr
-from cases import SPATIAL, awkward, z_scores
+from cases import SPATIAL, awkward, sampled, z_scores
 from dense import Dense
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,9 +13,8 @@ from scipy import stats
 
 import pyhedonic as ph
 from pyhedonic.algebra import lookup
-from pyhedonic.problems import marginal, prefit
+from pyhedonic.problems import marginal
 from pyhedonic.problems.area import AreaProblem
-from pyhedonic.problems.routes import Route
 
 
 def program(fit):
@@ -23,39 +22,19 @@ def program(fit):
 
 
 @pytest.fixture
-def always_sampled(monkeypatch):
-    monkeypatch.setattr(prefit, "_LOOSE", np.inf)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "market",
-    [
-        lambda: awkward("hsar"),
-        lambda: awkward("hsdm", smooth=True),
-        lambda: awkward("hsem").but(formula="log(price) ~ 1"),
-        lambda: awkward("hcar").but(formula="log(price) ~ 1 | z1"),
-    ],
-)
-@pytest.mark.filterwarnings("ignore::pyhedonic.errors.ConvergenceWarning")
-def test_effects_restored_in_python_are_stans(market, always_sampled, stretching, monkeypatch):
-    options = {"draws": 50, "sig_figs": 14}
-    restored, route = market().fit(**options), AreaProblem.route
-    monkeypatch.setattr(AreaProblem, "route", lambda problem: Route(route(problem).settings))
-    printed = market().fit(**options)
-    xr.testing.assert_allclose(restored.posterior, printed.posterior, rtol=1e-10)
+def always_marginal(monkeypatch):
+    monkeypatch.setattr(AreaProblem, "route", lambda problem, **_: problem.marginal_route())
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name, smooth", [*((name, False) for name in SPATIAL), ("hsar", True)])
-def test_both_routes_give_one_posterior(name, smooth, monkeypatch):
-    monkeypatch.setattr(prefit, "_LOOSE", np.inf)
-    sampled = awkward(name, smooth=smooth).fit()
-    monkeypatch.setattr(prefit, "_LOOSE", 0)
+def test_both_routes_give_one_posterior(name, smooth, request):
+    own = sampled(name, smooth)
+    request.getfixturevalue("always_marginal")
     integrated = awkward(name, smooth=smooth).fit()
-    assert (program(sampled), program(integrated)) == (f"{name}.stan", "spatial_marginal.stan")
-    assert integrated.diagnostics.ok and set(integrated.posterior) == set(sampled.posterior)
-    assert np.abs(np.concatenate(list(z_scores(integrated, sampled)))).max() < 4.5
+    assert (program(own), program(integrated)) == (f"{name}.stan", "spatial_marginal.stan")
+    assert integrated.diagnostics.ok and set(integrated.posterior) == set(own.posterior)
+    assert np.abs(np.concatenate(list(z_scores(integrated, own)))).max() < 4.5
 
 
 @pytest.mark.parametrize("name", SPATIAL)
@@ -78,8 +57,9 @@ def test_effects_are_drawn_from_the_dense_conditional(name):
     shift = dense.X.mean(axis=0) @ p["beta"]
     coef = np.tile(np.r_[p["beta"], p["gamma"], p.get("theta", []), p["intercept"] + shift][:, None], count)
     # Every other draw has other variances, which must not leak into its neighbours in the batch.
-    variances = (np.tile([p[key], 0.5], count // 2) for key in ("sigma", "tau", "rho"))
-    alpha = problem.collapsed.draw_alpha(coef, *variances, np.random.default_rng(0))[:, ::2] - shift
+    sigma, tau, rho = (np.tile([p[key], 0.5], count // 2) for key in ("sigma", "tau", "rho"))
+    effects = problem.collapsed.draw(coef, sigma, [tau / sigma], rho, np.random.default_rng(0))
+    alpha = problem.collapsed.alpha(coef, effects)[:, ::2] - shift
     z = np.linalg.solve(np.linalg.cholesky(covariance), alpha - mean[:, None])
     np.testing.assert_allclose(z.mean(axis=1), 0, atol=0.04)
     np.testing.assert_allclose(np.cov(z), np.eye(9), atol=0.05)
@@ -96,12 +76,12 @@ def test_a_table_follows_a_smooth_function(centre, bend, x):
 
 def test_an_inaccurate_table_is_refined_or_not_used(monkeypatch):
     problem = awkward("hsar", areas=9).problem()
-    usual = problem.route().inputs["cells"]
+    usual = problem.marginal_route().inputs["cells"]
     monkeypatch.setattr(marginal, "_CELL_WIDTHS", (0.9, 0.19))
     monkeypatch.setattr(marginal, "_TOLERANCE", 0.003)
-    assert problem.route().inputs["cells"] == usual
+    assert problem.marginal_route().inputs["cells"] == usual
     monkeypatch.setattr(marginal, "_CELL_WIDTHS", (0.9,))
-    assert problem.route().program is None
+    assert problem.marginal_route() is None
 
 
 @pytest.mark.slow
@@ -119,7 +99,6 @@ def test_many_sales_in_few_areas_give_the_posterior_of_the_area_means():
 
     grid = np.meshgrid(np.geomspace(0.01, 3, 40), np.linspace(-0.99, 0.99, 100))
     weights = np.vectorize(density)(*grid)
-    assert program(fit) == "spatial_marginal.stan"
     for name, values in zip(("tau", "rho"), grid, strict=True):
         found = fit.posterior[name]
         assert found.mean() == pytest.approx(np.average(values, weights=weights), abs=0.1 * found.std().item())
@@ -142,9 +121,9 @@ def test_hard_corners_pass_under_defaults(name, corner):
 
 
 @pytest.mark.slow
-def test_a_marginal_fit_repeats_whatever_the_cores_and_survives_saving(monkeypatch, tmp_path):
+def test_a_marginal_fit_repeats_whatever_the_cores_and_survives_saving(always_marginal, monkeypatch, tmp_path):
     fit = awkward("hsdm", areas=9).fit()
-    assert program(fit) == "spatial_marginal.stan"
+    assert program(fit) == "spatial_marginal.stan" and "Sampled by spatial_marginal.stan" in repr(fit)
     monkeypatch.setenv("PYHEDONIC_CORES", "1")
     xr.testing.assert_equal(awkward("hsdm", areas=9).fit().posterior, fit.posterior)
     fit.save(tmp_path / "fit.nc")
@@ -152,16 +131,29 @@ def test_a_marginal_fit_repeats_whatever_the_cores_and_survives_saving(monkeypat
 
 
 @pytest.mark.slow
-def test_reruns_are_noted_and_can_be_replayed(monkeypatch):
+def test_reruns_are_noted_and_can_be_replayed(monkeypatch, capfd):
     market = ph.simulate.market(sales=3000, areas=60, seed=1)
     fit = partial(ph.fit, "hsar", market.formula, market.sales, market.areas, area="area", seed=1)
     first = fit()
     assert first.record.sampler["adapt_engaged"] is False
     xr.testing.assert_equal(fit(**first.record.sampler).posterior, first.posterior)
-    monkeypatch.setattr("pyhedonic.results.diagnostics.R_HAT_LIMIT", 1.0001)
-    with pytest.warns(ph.ConvergenceWarning):
-        shorter, thinned = fit().notes
-    assert "step_size=0.225" in shorter and "thin=2" in thinned
+    monkeypatch.setattr("pyhedonic.results.diagnostics.R_HAT_LIMIT", 1.00001)
+    for options in ({}, {"draws": 1200}):
+        with pytest.warns(ph.ConvergenceWarning):
+            once, twice = fit(**options).notes
+        assert "thin=2" in once and "thin=4" in twice and capfd.readouterr().err.count("sampling again") == 2
+    monkeypatch.setattr("pyhedonic.sampling._SMALL_WORK", 0)
+    with pytest.warns(ph.ConvergenceWarning, match="Not sampled again"):
+        assert "thin=2" in fit().notes[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model, options", [("hsar_robust", {}), ("hsar", {"marginal": False})])
+def test_a_hopeless_fit_stops_with_the_reason(model, options):
+    market = ph.simulate.market(areas=300, sales=400, tau=0.02, seed=1)
+    with pytest.warns(ph.ConvergenceWarning, match="cannot tell the area effects from the noise"):
+        fit = ph.fit(model, market.formula, market.sales, market.areas, area="area", seed=1, **options)
+    assert program(fit) == "hsar.stan" and not any("Sampled again" in note for note in fit.record.notes)
 
 
 def test_data_is_only_for_ones_own_program():

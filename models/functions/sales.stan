@@ -1,19 +1,18 @@
-// The sale level, y ~ normal(X * beta + alpha[area], sigma), from sufficient statistics.
+// The sales, their coefficients, and the outer levels of their areas.
 
-/** The smooths' part of the sale coefficients' prior precisions; empty if there is no smooth. */
-vector penalties(data matrix penalty, vector smooth_sd) {
-  if (cols(penalty) == 0) {
-    return smooth_sd;
+/**
+ * Log density of y ~ student_t(nu, mean, sigma), which is normal where nu is infinite. Constants are left out.
+ *
+ * @param count how many sales each row stands for
+ */
+real sales_lpdf(data vector y, vector mean, real sigma, real nu, data vector count) {
+  vector[rows(y)] squares = square(y - mean);
+  if (is_inf(nu)) {
+    return -sum(count) * log(sigma) - 0.5 * dot_product(count, squares) / square(sigma);
   }
-  return penalty * inv_square(smooth_sd);
-}
-
-/** Prior precisions of the sale coefficients: a constant, plus each smooth's penalty. */
-vector prior_precision(data vector base, data matrix penalty, vector smooth_sd) {
-  if (cols(penalty) == 0) {
-    return base;
-  }
-  return base + penalty * inv_square(smooth_sd);
+  real scaling = inv(nu * square(sigma));
+  return sum(count) * (lgamma((nu + 1) / 2) - lgamma(nu / 2) + 0.5 * log(scaling))
+         - (nu + 1) / 2 * dot_product(count, log(ones_vector(rows(y)) + rep_vector(scaling, rows(y)) .* squares));
 }
 
 /** Log density of the sale coefficients: normal, with those precisions. */
@@ -25,33 +24,11 @@ real penalised_lpdf(vector beta, data vector mean, data vector base, data matrix
   return 0.5 * (sum(log(precision)) - dot_product(precision, square(beta - mean)));
 }
 
-/** Log density of `count` normal errors, from their sum of squares. */
-real squares_lpdf(real squares, real sigma, data real count) {
-  return -count * log(sigma) - 0.5 * squares / square(sigma);
-}
-
-/**
- * Log density of the sales' departures from their area means, which no area effect touches.
- *
- * @param within a factor of the within-area scatter of [X y]
- * @param count sales less areas that have a sale
- */
-real within_lpdf(data matrix within, vector beta, real sigma, data real count) {
-  int K = rows(beta);
-  return squares_lpdf(dot_self(within[:, K + 1] - within[:, :K] * beta) | sigma, count);
-}
-
-/**
- * Log density of the area means of the residuals y - X * beta - alpha.
- *
- * @param n sales in each area; an area with none adds nothing
- * @param sold how many areas have a sale
- */
-real between_lpdf(vector residual, real sigma, data vector n, data real sold) {
-  return squares_lpdf(dot_product(n .* residual, residual) | sigma, sold);
-}
-
-/** How many areas have a sale. */
-real count_sold(data vector n) {
-  return sum(fmin(n, 1));
+/** For each of J areas, the intercept plus the effects of the units that enclose it. */
+vector nested(real intercept, vector u_outer, data array[,] int enclosing, data int J) {
+  vector[J] total = rep_vector(intercept, J);
+  for (units in enclosing) {
+    total += u_outer[units];
+  }
+  return total;
 }

@@ -1,14 +1,18 @@
-"""The likelihood of an area model with its area effects integrated out.
+"""The likelihood of an area model with its blocks of effects integrated out.
 
 One routine serves the pre-fit, REML, stepwise selection and the marginal DIC.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 
-from pyhedonic.algebra.fields import Field
+from pyhedonic.algebra.fields import Field, Independent
 from pyhedonic.algebra.moments import Moments
 from pyhedonic.algebra.pencil import Pencil
 from pyhedonic.arrays import Array
@@ -27,7 +31,7 @@ class Conditional:
 class Reduction:
     """-2 log p(y) = count log(2 pi sigma^2) + log_det + c' gram c / sigma^2, for c = [pilot - coef; 1].
 
-    `effects @ c` is the mean of the random part of the area effects.
+    `effects @ c` is the conditional mean of the effects.
     """
 
     count: int
@@ -56,80 +60,114 @@ class Reduction:
         return Conditional(mean, precision, float(deviance))
 
 
+@dataclass(frozen=True)
+class Block:
+    """Gaussian effects with a scale of their own: their columns, a row an area, and their field."""
+
+    columns: sparse.csr_array
+    field: Field
+
+    @property
+    def size(self) -> int:
+        return int(self.columns.shape[1])
+
+
 class Collapsed:
     """Coefficients are ordered: sale terms, area columns, and last the level at mean X.
 
-    With `filtered`, the area columns pass through the field's spatial filter.
+    The blocks' effects stand end to end. Only the last block may depend on rho, and with `filtered` the area columns
+    pass through its spatial filter. `ratios` are the blocks' scales over sigma.
     """
 
-    def __init__(self, moments: Moments, area_columns: Array, field: Field | None, filtered: bool) -> None:
-        self.moments, self.field = moments, field
+    def __init__(self, moments: Moments, area_columns: Array, blocks: Sequence[Block], filtered: bool = False) -> None:
+        self.moments, self.blocks = moments, blocks
         (J, M), K = area_columns.shape, len(moments.x_mean)
         self.pilot = np.r_[moments.pilot[:K], np.zeros(M), moments.pilot[K]]
         self.within = moments.padded_scatter(M + 1)
         self.outside = np.c_[moments.X_mean, area_columns * (not filtered), np.ones(J), moments.means[:, -1]]
-        if field:
-            self._inside = np.c_[np.zeros((J, K)), -area_columns * filtered, np.zeros((J, 2))]
-            self._pencil = Pencil([sparse.diags_array(moments.n), *field.pieces])
+        self.inside = np.c_[np.zeros((J, K)), -area_columns, np.zeros((J, 2))] if filtered else None
+        self.A = sparse.csr_array(sparse.hstack([sparse.csr_array((J, 0)), *(block.columns for block in blocks)]))
+        edges = np.cumsum([0, *(block.size for block in blocks)])
+        self.spans = [slice(*ends) for ends in pairwise(edges.tolist())]
+        # One independent effect an area, or none, needs no factorisation.
+        self.is_diagonal = all(isinstance(block.field, Independent) and block.size == J for block in blocks[:1])
+        self.is_diagonal &= len(blocks) < 2
+
+    @cached_property
+    def pieces(self) -> list[sparse.csr_array]:
+        """The effects' precision times sigma^2 is the sum of these under `weights`."""
+        select = sparse.eye_array(self.A.shape[1], format="csr")
+        priors = zip(self.blocks, (select[span] for span in self.spans), strict=True)
+        information = self.A.T @ sparse.diags_array(self.moments.n) @ self.A
+        return [information, *(own.T @ piece @ own for block, own in priors for piece in block.field.pieces)]
+
+    def weights(self, ratios: Sequence[Any], rho: Any) -> list[Any]:
+        powers = (range(len(block.field.pieces)) for block in self.blocks)
+        return [np.ones_like(rho), *(rho**k / ratio**2 for ratio, ks in zip(ratios, powers, strict=True) for k in ks)]
+
+    @cached_property
+    def _pencil(self) -> Pencil:
+        return Pencil(self.pieces)
 
     def pooling(self, ratio: Array | float) -> tuple[Array, Array]:
         """For independent effects: each area mean's weight, and the log-determinant, at each ratio."""
         inflation = 1 + np.multiply.outer(np.square(ratio), self.moments.n)
         return self.moments.n / inflation, np.log(inflation).sum(axis=-1)
 
-    def at(self, ratio: float, rho: float = 0.0) -> Reduction:
-        """`ratio` is tau / sigma."""
-        n, B = self.moments.n[:, None], self.outside
-        if self.field is None:
+    def _pull(self, means: Array, inside: Array | None, ratio: Any, rho: Any) -> Array:
+        """sigma^2 times the effects' conditional precision times their conditional mean."""
+        pull = self.A.T @ (self.moments.n[:, None] * means)
+        if inside is not None:
+            pull[self.spans[-1]] -= self.blocks[-1].field.score(np.zeros_like(inside), inside, rho) / ratio**2
+        return pull
+
+    def at(self, ratios: Sequence[float], rho: float = 0.0, contrast: Array | None = None) -> Reduction:
+        """With a `contrast`, the reduction is for its columns alone."""
+        B, inside, within = self.outside, self.inside, self.within
+        if contrast is not None:
+            B, inside, within = (
+                B @ contrast,
+                None if inside is None else inside @ contrast,
+                contrast.T @ within @ contrast,
+            )
+        if self.is_diagonal:
+            ratio = ratios[0] if self.blocks else 0.0
             weight, log_det = self.pooling(ratio)
-            weighted = weight[:, None] * B
-            effects, between = ratio**2 * weighted, B.T @ weighted
+            effects, between = (ratio**2 * weight[:, None] * B)[: self.A.shape[1]], B.T @ (weight[:, None] * B)
         else:
-            factor = self._pencil.factor(ratio**2, 1, rho, rho**2)
-            effects = factor.solve(self._pull(B, self._inside, ratio, rho))
-            left, right = self.field.halves(effects, self._inside, rho)
-            misfit = np.sqrt(n) * (B - effects)
-            between = misfit.T @ misfit + left.T @ right / ratio**2
-            log_det = factor.log_det() - 2 * self.field.log_det(np.array(rho))
-        return Reduction(self.moments.count, self.pilot, float(log_det), self.within + between, effects)
+            factor = self._pencil.factor(*self.weights(ratios, rho))
+            effects, log_det = factor.solve(self._pull(B, inside, ratios[-1], rho)), factor.log_det()
+            misfit = np.sqrt(self.moments.n[:, None]) * (B - self.A @ effects)
+            between = misfit.T @ misfit
+            for block, span, ratio in zip(self.blocks, self.spans, ratios, strict=True):
+                mean = inside if inside is not None and block is self.blocks[-1] else np.zeros(1)
+                left, right = block.field.halves(effects[span], mean, rho)
+                between += left.T @ right / ratio**2
+                log_det += 2 * (block.size * np.log(ratio) - block.field.log_det(np.array(rho)))
+        return Reduction(self.moments.count, self.pilot, float(log_det), within + between, effects)
 
     @property
     def factor_size(self) -> int:
         """The entries in one sparse factorisation."""
-        return int(self._pencil.factor(1, 1, 0, 0).lu.nnz)
+        return int(self._pencil.factor(*self.weights([1.0] * len(self.blocks), 0.0)).lu.nnz)
 
-    def draw_alpha(self, coef: Array, sigma: Array, tau: Array, rho: Array, rng: np.random.Generator) -> Array:
-        """Spatial effects from their exact conditional, for centred X: a column for each draw of the rest."""
-        assert self.field
-        c, K = np.r_[self.pilot[:, None] - coef, np.ones((1, len(tau)))], len(self.moments.x_mean)
-        low, high = self.field.rho_at(-14), self.field.rho_at(14)
-        rho = rho.clip(low, high)  # any nearer its bounds, and areas with no sale would be singular
-        pull = self._pull(self.outside @ c, self._inside @ c, tau / sigma, rho)
-        factor = self._pencil.factor((tau / sigma) ** 2, rho**0, rho, rho**2)
-        effects = factor.solve(pull.ravel("F") + np.repeat(tau, len(pull)) * factor.noise(rng))
-        return self.outside[:, K:-1] @ coef[K:] + effects.reshape(pull.shape, order="F")
+    def draw(self, coef: Array, sigma: Any, ratios: Sequence[Any], rho: Any, rng: np.random.Generator) -> Array:
+        """The effects from their exact conditional, a column for each of `coef`'s.
 
-    def _pull(self, means: Array, inside: Array, ratio: Array | float, rho: Array | float) -> Array:
-        """tau^2 times the effects' conditional precision times their conditional mean."""
-        assert self.field
-        return ratio**2 * self.moments.n[:, None] * means - self.field.score(np.zeros_like(means), inside, rho)
+        The variance parameters are one number each, or one for each column.
+        """
+        if not self.blocks:
+            return np.zeros((0, coef.shape[1]))
+        c, field = np.r_[self.pilot[:, None] - coef, np.ones((1, coef.shape[1]))], self.blocks[-1].field
+        rho = np.clip(rho, field.rho_at(-14), field.rho_at(14))  # any nearer its bounds, and unsold areas are singular
+        pull = self._pull(self.outside @ c, None if self.inside is None else self.inside @ c, ratios[-1], rho)
+        factor = self._pencil.factor(*self.weights(ratios, rho))
+        if not np.ndim(sigma):
+            return factor.solve(pull + sigma * factor.noise(rng, coef.shape[1]))
+        effects = factor.solve(pull.ravel("F") + np.repeat(sigma, len(pull)) * factor.noise(rng)[:, 0])
+        return effects.reshape(pull.shape, order="F")
 
-    def joint_pieces(self, level_mean: float, level_sd: float) -> Array:
-        """For `exact_effects_jacobian`: the dense equations of the level and alpha, by variance weight."""
-        assert self.field
-        moments, (J, P) = self.moments, self.outside[:, :-2].shape
-        K, identity = len(moments.x_mean), np.eye(J)
-        # Residuals as linear functions of [level, alpha, coefficients, 1].
-        misfit = np.c_[np.zeros(J), identity, moments.X_mean, np.zeros((J, P - K)), -moments.y_mean]
-        v = np.c_[-np.ones(J), identity, np.zeros((J, K)), -self.outside[:, K:-2], np.zeros(J)]
-        inside = np.c_[np.zeros((J, J + 1)), -self._inside[:, :-2], np.zeros(J)]
-        below, middle, above = (v.T @ self.field.score(v, inside, rho) for rho in (-1, 0, 1))
-        level = np.r_[1, np.zeros(J + P), -level_mean] / level_sd
-        forms = [
-            misfit.T @ (moments.n[:, None] * misfit),
-            middle,
-            (above - below) / 2,
-            (above + below) / 2 - middle,
-        ]
-        signs = np.r_[np.ones(J + 1), -np.ones(P + 1)]
-        return np.column_stack([(form[: J + 1] * signs).ravel("F") for form in (*forms, np.outer(level, level))])
+    def alpha(self, coef: Array, effects: Array) -> Array:
+        """For centred X."""
+        K = len(self.moments.x_mean)
+        return self.outside[:, K:-1] @ coef[K:] + self.A @ effects

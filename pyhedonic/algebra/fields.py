@@ -1,4 +1,4 @@
-"""Spatially dependent area effects: Gaussian, with precision Q(rho) / tau^2.
+"""The priors of blocks of effects: Gaussian, with precision Q(rho) / tau^2.
 
 Arrays have a row an area. Their columns are draws or terms, and `rho` is one number or one a column.
 """
@@ -24,20 +24,13 @@ _EDGE = np.arcsinh(_REACH / _BEND)
 
 
 class Field(ABC):
-    bounds: tuple[float, float]
+    bounds: tuple[float, float] = (-1.0, 1.0)
     # Q is the sum of these times 1, rho and rho^2.
     pieces: list[sparse.csr_array]
-    # The name that Stan programs give to the graph, and its matrix.
-    symbol: str
-    graph: sparse.csr_array
 
     @abstractmethod
-    def _factored_log_det(self, rho: float) -> float:
-        """log|Q| / 2 from a sparse factorisation."""
-
-    @abstractmethod
-    def eigenvalues(self) -> Array:
-        """What the textbook programs take the determinant from."""
+    def log_det(self, rho: Array) -> Array:
+        """log|Q| / 2."""
 
     @abstractmethod
     def draw(self, inside: Array, tau: float, rho: float, rng: np.random.Generator) -> Array:
@@ -49,8 +42,7 @@ class Field(ABC):
 
     def score(self, v: Array, inside: Array, rho: Array | float) -> Array:
         """Half the gradient of that form. `inside` is the mean within the filter, for a field that has one."""
-        constant, linear, square = (piece @ v for piece in self.pieces)
-        return constant + rho * (linear + rho * square)
+        return np.sum([rho**k * (piece @ v) for k, piece in enumerate(self.pieces)], axis=0)
 
     @cached_property
     def diagonals(self) -> Array:
@@ -58,7 +50,7 @@ class Field(ABC):
         return np.column_stack([piece.diagonal() for piece in self.pieces])
 
     def diagonal(self, rho: Array | float) -> Array:
-        return self.diagonals @ np.array([rho**0, rho, rho**2])
+        return self.diagonals @ np.array([rho**k for k in range(len(self.pieces))])
 
     def rho_at(self, t: float) -> float:
         low, high = self.bounds
@@ -67,6 +59,31 @@ class Field(ABC):
     def logit(self, rho: Array) -> Array:
         low, high = self.bounds
         return special.logit(np.clip((rho - low) / (high - low), 1e-12, 1 - 1e-12))
+
+
+class Independent(Field):
+    def __init__(self, size: int) -> None:
+        self.pieces = [sparse.eye_array(size, format="csr")]
+
+    def log_det(self, rho: Array) -> Array:
+        return np.zeros_like(rho)
+
+    def draw(self, inside: Array, tau: float, rho: float, rng: np.random.Generator) -> Array:
+        return tau * rng.standard_normal(len(inside))
+
+
+class Spatial(Field):
+    # The name that Stan programs give to the graph, and its matrix.
+    symbol: str
+    graph: sparse.csr_array
+
+    @abstractmethod
+    def _factored_log_det(self, rho: float) -> float:
+        """log|Q| / 2 from a sparse factorisation."""
+
+    @abstractmethod
+    def eigenvalues(self) -> Array:
+        """What the textbook programs take the determinant from."""
 
     @cached_property
     def log_det_series(self) -> Array:
@@ -98,7 +115,7 @@ def _spectral_radius(W: sparse.csr_array) -> float:
     return float(eigs(W, k=1, which="LR", v0=np.ones(W.shape[0]), return_eigenvectors=False)[0].real)
 
 
-class SAR(Field):
+class SAR(Spatial):
     """v = (I - rho W)^-1 (inside + u)."""
 
     symbol = "W"
@@ -134,7 +151,7 @@ class SAR(Field):
         return u - rho * (self.graph.T @ u)
 
 
-class Leroux(Field):
+class Leroux(Spatial):
     """Q = rho (D - C) + (1 - rho) I, where an island has D = 1."""
 
     symbol = "C"
@@ -144,7 +161,7 @@ class Leroux(Field):
         self.graph = C
         identity = sparse.eye_array(C.shape[0], format="csr")
         self._laplacian = sparse.diags_array(np.maximum(C.sum(axis=1), 1)) - C
-        self.pieces = [identity, self._laplacian - identity, 0 * identity]
+        self.pieces = [identity, self._laplacian - identity]
 
     @cached_property
     def _pencil(self) -> Pencil:
@@ -158,4 +175,4 @@ class Leroux(Field):
 
     def draw(self, inside: Array, tau: float, rho: float, rng: np.random.Generator) -> Array:
         factor = self._pencil.factor(1 - rho, rho)
-        return tau * factor.solve(factor.noise(rng))
+        return tau * factor.solve(factor.noise(rng)[:, 0])

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
-from scipy import linalg, optimize
+from scipy import linalg, optimize, sparse
 
 from pyhedonic.algebra import chebyshev
-from pyhedonic.algebra.collapsed import Collapsed
+from pyhedonic.algebra.collapsed import Block, Collapsed
+from pyhedonic.algebra.fields import Independent
 from pyhedonic.algebra.moments import Moments
 from pyhedonic.algebra.sums import noise_ratio
 from pyhedonic.arrays import Array
@@ -29,13 +30,13 @@ def _profiled(squares: Array, count: int) -> Array:
 
 
 def _estimate_at(collapsed: Collapsed, ratio: float, restricted: bool) -> Estimate:
-    reduction = collapsed.at(ratio)
+    reduction = collapsed.at([ratio])
     root = linalg.cholesky(reduction.gram, lower=True)
     squares, count = root[-1, -1] ** 2, reduction.count - restricted * len(reduction.pilot)
     deviance = _profiled(squares, count) + reduction.log_det + restricted * 2 * np.log(np.diag(root)[:-1]).sum()
     inverse = linalg.solve_triangular(root[:-1, :-1], np.eye(len(root) - 1), lower=True)
     coef, sigma = reduction.pilot + root[-1, :-1] @ inverse, np.sqrt(squares / count)
-    effects = reduction.effects @ reduction.contrast(coef)
+    effects = collapsed.A @ reduction.effects @ reduction.contrast(coef)
     return Estimate(coef, sigma**2 * inverse.T @ inverse, sigma, sigma * ratio, float(-deviance / 2), effects)
 
 
@@ -58,12 +59,13 @@ def forward_selection(moments: Moments, fixed: Array, candidates: Array, penalty
     Every candidate gets its own best tau / sigma at every step. That is affordable because one
     Cholesky factor a ratio is grown at a few Chebyshev nodes, and deviances are interpolated between.
     """
-    start = estimate(Collapsed(moments, fixed, None, False), restricted=False)
+    blocks = [Block(sparse.eye_array(len(fixed), format="csr"), Independent(len(fixed)))]
+    start = estimate(Collapsed(moments, fixed, blocks), restricted=False)
     reach = np.arcsinh(start.tau / start.sigma / noise_ratio(moments.n)) + 0.5
     ratios = noise_ratio(moments.n) * np.sinh(reach * (chebyshev.nodes(25) + 1) / 2)
     between_nodes = chebvander(np.linspace(-1, 1, 800), 24) @ chebyshev.coefficients(np.eye(25))
 
-    collapsed = Collapsed(moments, np.c_[fixed, candidates], None, False)
+    collapsed = Collapsed(moments, np.c_[fixed, candidates], blocks)
     B, within = collapsed.outside, collapsed.within
     weights, log_dets = collapsed.pooling(ratios)
     first = len(moments.x_mean) + fixed.shape[1]

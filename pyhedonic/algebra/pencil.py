@@ -26,10 +26,10 @@ class Factor:
         solution[self.order] = self.lu.solve(right[self.order])
         return solution
 
-    def noise(self, rng: np.random.Generator) -> Array:
-        """A normal draw whose covariance is this matrix, which must be symmetric."""
-        pivots, noise = np.abs(self.lu.U.diagonal()), np.empty(len(self.order))
-        noise[self.order] = (self.lu.L @ (np.sqrt(pivots) * rng.standard_normal(len(pivots))))[self.lu.perm_r]
+    def noise(self, rng: np.random.Generator, count: int = 1) -> Array:
+        """Normal draws, a column each, whose covariance is this matrix, which must be symmetric."""
+        roots, noise = np.sqrt(np.abs(self.lu.U.diagonal()))[:, None], np.empty((len(self.order), count))
+        noise[self.order] = (self.lu.L @ (roots * rng.standard_normal(noise.shape)))[self.lu.perm_r]
         return noise
 
 

@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pyhedonic.algebra.curves import kumaraswamy
 from pyhedonic.algebra.sums import add_by_area
 from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, require_choice, some
+from pyhedonic.flood.kumaraswamy import kumaraswamy
+from pyhedonic.flood.problem import FloodProblem
 from pyhedonic.inputs import columns, kinds
 from pyhedonic.limits import require_within
 from pyhedonic.problems.base import Draws
-from pyhedonic.problems.flood import FloodProblem
 from pyhedonic.results.arguments import of_one_fit
 from pyhedonic.results.fit import Fit
 from pyhedonic.results.labels import coordinate, with_chains

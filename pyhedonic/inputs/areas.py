@@ -13,6 +13,9 @@ from pyhedonic.inputs import columns, ids
 from pyhedonic.inputs import geometry as geo
 from pyhedonic.limits import require_within
 
+# The level of a fit with no `area`: one area, which every row is in.
+WHOLE = "(all)"
+
 
 @dataclass(frozen=True)
 class Areas:
@@ -42,6 +45,11 @@ class Areas:
         paths = self.paths.iloc[:, : depth + 1]
         first = ~paths.duplicated().to_numpy()
         return np.cumsum(first) - 1, _path_labels(paths[first])
+
+    @property
+    def outer_labels(self) -> list[str]:
+        """The units of every level but the innermost, outermost first."""
+        return [f"{level}={name}" for depth, level in enumerate(self.levels[:-1]) for name in self.units(depth)[1]]
 
     def locate(self, rows: pd.DataFrame) -> Array:
         """Each row's unit at every level, matched by full path; -1 for a unit that is not here."""
@@ -76,6 +84,8 @@ def _sorted(keys: pd.DataFrame) -> pd.DataFrame:
 def with_id_columns(table: pd.DataFrame, levels: list[str]) -> pd.DataFrame:
     """The table with ids that were in its index as columns."""
     index = table.index
+    if levels == [WHOLE]:
+        return table.assign(**{WHOLE: 1})
     absent = [level for level in levels if level not in table.columns]
     if named := [level for level in absent if level in index.names]:
         return table.assign(**{level: index.get_level_values(level) for level in named})

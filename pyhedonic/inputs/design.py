@@ -90,7 +90,9 @@ def checked_rows(table: pd.DataFrame, part: Part, fitted: pd.DataFrame, what: st
     return rows
 
 
-def _levels(area: str | Sequence[str]) -> list[str]:
+def _levels(area: str | Sequence[str] | None, needed: bool) -> list[str]:
+    if area is None and not needed:
+        return [area_input.WHOLE]
     levels = [area] if isinstance(area, str) else list(area) if isinstance(area, list | tuple) else []
     if not levels or not all(isinstance(level, str) for level in levels) or len(set(levels)) < len(levels):
         raise InputError(f"`area` must name the column of area ids, or list distinct columns, not {area!r}.")
@@ -134,16 +136,18 @@ def build(
     formula: str,
     sales: pd.DataFrame,
     areas: pd.DataFrame | None,
-    area: str | Sequence[str],
+    area: str | Sequence[str] | None,
     *,
     needs_graph: bool,
+    needs_areas: bool = True,
     sale_columns: Sequence[str] = (),
     weights: weights_input.Weights = "queen",
     row_standardize: bool = True,
     drop_invalid: bool = False,
     fill_areas: bool = False,
 ) -> Design:
-    parsed, levels, graph = Formula.parse(formula), _levels(area), weights_input.read(weights)
+    parsed, graph = Formula.parse(formula), weights_input.read(weights)
+    levels = _levels(area, needs_areas or areas is not None or bool(parsed.area.terms))
     require_within("sales", len(columns.require_table(sales, "sales")))
     if len(sales) < 3:
         raise InputError(f"There are {len(sales)} sales, and a fit needs at least 3.")

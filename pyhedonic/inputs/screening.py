@@ -58,5 +58,6 @@ def gross_prices(response: Response, sales: pd.DataFrame, X: TermMatrix, area: A
     reach = max(FARTHEST / 2, 6 * spread)
     # Where prices are so spread out that a hundredfold is ordinary, the bound widens with them.
     gross = np.abs(residual - offsets.median().to_numpy().clip(-reach, reach)[area]) > max(FARTHEST, 6 * spread)
+    gross &= np.abs(log_price - _middle(log_price)) > FARTHEST / 2  # an ordinary price puts the doubt on the terms
     fault = f"{name!r} is over a hundredfold from that of like sales (as at {some(np.unique(price[gross]), most=3)})"
     return {fault: gross} if gross.any() else {}

@@ -74,7 +74,7 @@ class Problem(ABC):
                 f"The terms give {design.formula.left.expressions[0].text} exactly. "
                 "Remove any that is made from the price, or use more sales than terms."
             )
-        self.priors = prior_rules.resolve(self.default_priors(), priors)
+        self.priors, self.has_own_priors = prior_rules.resolve(self.default_priors(), priors), bool(priors)
 
     @cached_property
     def moments(self) -> Moments:
@@ -100,8 +100,11 @@ class Problem(ABC):
 
     @cached_property
     def sale_prior(self) -> tuple[Array, Array]:
+        return self.sale_prior_of(self.priors)
+
+    def sale_prior_of(self, priors: Priors) -> tuple[Array, Array]:
         """The sale coefficients' prior means, and their precisions before the penalties are added."""
-        mean, sd = as_array(self.priors["beta"])
+        mean, sd = as_array(priors["beta"])
         bases = self.design.X.width - len(mean)  # their columns have an sd of 1
         return np.r_[mean, np.zeros(bases)], np.r_[sd, np.full(bases, 2.5 * self.y_sd)] ** -2 * self._free
 
@@ -111,11 +114,11 @@ class Problem(ABC):
     def sale_precision(self, smooth_sd: Array) -> Array:
         return self.sale_prior[1] + self.penalties(smooth_sd)
 
-    def centred_rows(self) -> Array:
+    def rows(self, centred: bool = True) -> Array:
         require_within("sales times terms passed to Stan", len(self.design.y) * self.design.X.width)
-        return self.design.X[:] - self.moments.x_mean
+        return self.design.X[:] - (self.moments.x_mean if centred else 0)
 
-    def inputs(self) -> Inputs:
+    def inputs(self, centred: bool = True) -> Inputs:
         design = self.design
         return {
             "N": lambda: len(design.y),
@@ -123,7 +126,8 @@ class Problem(ABC):
             "K": lambda: design.X.width,
             "S": lambda: self.penalty.shape[1],
             "y": lambda: design.y,
-            "X": self.centred_rows,
+            "X": lambda: self.rows(centred),
+            "X_centre": lambda: self.moments.x_mean,
             "area": lambda: design.area + 1,
             "n": lambda: self.moments.n,
             "penalty": self.penalty.to_numpy,
@@ -145,12 +149,32 @@ class Problem(ABC):
 
     def digits(self, of_sd: int = 4, least: int = 8) -> int:
         """Enough significant figures in CmdStan's output for this many of a posterior sd."""
-        size = np.abs(np.r_[self.design.y, self.moments.pilot[:-1] * self.x_sd]).max()
+        slopes = np.abs(self.moments.pilot[:-1])
+        size = np.abs(np.r_[self.design.y, slopes * self.x_sd, slopes @ np.abs(self.moments.x_mean)]).max()
         return int(np.clip(np.ceil(of_sd + np.log10(size * np.sqrt(len(self.design.y)) / self.sale_noise)), least, 17))
 
     @abstractmethod
-    def route(self) -> Route:
-        """How the stock programs sample this."""
+    def route(self, tuned: bool = True, marginal: bool = True) -> Route:
+        """How the stock programs sample this: with our own step if `tuned`, and by a stand-in only if `marginal`."""
+
+    def marginal_route(self) -> Route | None:
+        """A route with the area effects integrated out, if there is one."""
+        return None
+
+    @property
+    def options_needing(self) -> dict[str, str]:
+        """For each option in use, an input that a program must declare to honour it."""
+        return {}
+
+    @property
+    def obstacle(self) -> str:
+        """What in the data is likely to defeat the sampler, and what to do about it."""
+        return ""
+
+    @cached_property
+    def contradicted_priors(self) -> list[str]:
+        """A note on each of the user's priors that the data contradict."""
+        return []
 
     def release(self) -> None:
         """Free what only the sampler needed. It is large, and a fit must be light enough to pickle."""
@@ -175,7 +199,9 @@ class Problem(ABC):
     @property
     def facts(self) -> list[str]:
         """Lines for the description of a fit."""
-        return []
+        areas = self.design.areas
+        counts = [f"{len(areas.units(depth)[1]):,} {level}" for depth, level in enumerate(areas.levels)]
+        return [" > ".join(counts)] if len(counts) > 1 else []
 
     @property
     def spills(self) -> Array:
@@ -192,7 +218,11 @@ class Problem(ABC):
         slopes, _, rank, _ = np.linalg.lstsq(scaled, cross, rcond=1e-10)
         spare = moments.count - np.count_nonzero(moments.n) - rank
         left = moments.scatter[K, K] - cross @ slopes
-        if self.latent_effects and spare > 0 and left < 1e-12 * moments.scatter[K, K] + spare * (1e-9 * self.y_sd) ** 2:
+        if (
+            "tau" in self.priors
+            and spare > 0
+            and left < 1e-12 * moments.scatter[K, K] + spare * (1e-9 * self.y_sd) ** 2
+        ):
             raise InputError(
                 f"Within each area, {self.design.formula.response.name} is the same for all sales, or follows exactly "
                 "from their terms, so sigma is not identified. Remove repeated rows, or check that the column holds "

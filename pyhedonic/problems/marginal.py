@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from pyhedonic.algebra import lookup, whitening
+from pyhedonic.algebra import lookup, modes
 from pyhedonic.algebra.collapsed import Reduction
-from pyhedonic.arrays import Array
-from pyhedonic.problems.prefit import Prefit
-from pyhedonic.problems.routes import Route, Variables, fill_alpha
+from pyhedonic.arrays import Array, blocks
+from pyhedonic.problems.prefit import Mode
+from pyhedonic.problems.routes import Route, Variables
 from pyhedonic.stan import tuning
+from pyhedonic.threads import in_threads
 
 _MOST_ENTRIES = 12_000_000  # of the table, which each chain must read and hold
 _CELL_WIDTHS = 0.19, 0.12  # tried in turn
@@ -20,9 +21,9 @@ _TOLERANCE = 0.03  # in log density, wherever that is within 3 of its peak; in p
 class _Table:
     """The likelihood over log(tau / sigma) and logit rho, as far as it takes to become straight in both."""
 
-    def __init__(self, prefit: Prefit, width: float) -> None:
-        self.mode, self.collapsed, moments = prefit.mode, prefit.mode.collapsed, prefit.moments
-        self.centre, self.sd, noise = self.mode.x[1:3], self.mode.sd[1:3], np.log(prefit.noise)
+    def __init__(self, mode: Mode, width: float) -> None:
+        self.mode, self.collapsed, moments = mode, mode.collapsed, mode.collapsed.moments
+        self.centre, self.sd, noise = self.mode.x[1:3], self.mode.sd[1:3], np.log(mode.noise_ratio)
         bounds = [(noise - 8, max(noise, self.centre[0]) + 8), (-10, max(12, self.centre[1] + 4))]
         self.axes = [
             lookup.Axis(*ends, np.clip(centre, *ends), min(2, 8 * sd), width)
@@ -37,8 +38,7 @@ class _Table:
         return len(self._triangle[0]) * int(np.prod([len(axis.points) for axis in self.axes]))
 
     def _exact(self, log_ratio: float, t: float) -> Reduction:
-        assert self.collapsed.field
-        return self.collapsed.at(np.exp(log_ratio), self.collapsed.field.rho_at(t))
+        return self.collapsed.at([np.exp(log_ratio)], self.collapsed.blocks[0].field.rho_at(t))
 
     def entries(self, log_ratio: float, t: float) -> Array:
         """The log inflation, and then what `joint_root` takes in Stan."""
@@ -65,20 +65,22 @@ class _Table:
         for point, entries in zip(points, lookup.look_up(points, table, self.axes), strict=True):
             x = np.r_[np.log(s) - entries[0], point, self.mode.x[3:]]
             at = self.mode.variances(x)
-            exact = self.mode.reduce(at.ratio, at.rho)
-            deviances = [r.condition(at.sigma, *prior).deviance for r in (exact, self._unpacked(entries, exact))]
+            exact = self.mode.reduce(at)
+            deviances = [r.condition(at.noise, *prior).deviance for r in (exact, self._unpacked(entries, exact))]
             errors.append(np.ptp(deviances) / 2)
             energies.append(self.mode.energy(x))
         weights = np.exp(np.minimum(0, 3 + min(energies) - np.array(energies) + errors))
         return bool(np.max(weights * errors) < _TOLERANCE)
 
 
-def _inputs(prefit: Prefit, likelihood: _Table) -> dict[str, Any] | None:
-    mode, table = prefit.mode, lookup.table(likelihood.entries, likelihood.axes)
-    s, (mean, precision) = mode.best.sigma * np.exp(likelihood.entries(*likelihood.centre)[0]), mode.prior(mode.best)
+def _inputs(mode: Mode, likelihood: _Table) -> dict[str, Any] | None:
+    table = lookup.table(likelihood.entries, likelihood.axes)
+    s, (mean, precision) = mode.best.noise * np.exp(likelihood.entries(*likelihood.centre)[0]), mode.prior(mode.best)
     if not likelihood.is_accurate(table, s):
         return None
-    scales = np.r_[s, mode.best.smooth_sd], np.r_[(2 * prefit.moments.count) ** -0.5, mode.sd[3:]]
+    scales = np.r_[s, mode.best.scales["smooth_sd"]], np.r_[(2 * mode.collapsed.moments.count) ** -0.5, mode.sd[3:]]
+    penalty = mode.problem.penalty.to_numpy()
+    information = np.diag(mode.reduce(mode.best).gram)[: len(penalty)] / mode.best.noise**2
     return {
         "P": len(mean),
         "pilot": mode.collapsed.pilot,
@@ -88,29 +90,32 @@ def _inputs(prefit: Prefit, likelihood: _Table) -> dict[str, Any] | None:
         "G_varying": table[1:],
         "G_constant": likelihood.constant,
         "coef_mean": mean,
-        "area_precision": precision[prefit.problem.design.X.width :],
-        "scale_map": whitening.scale_map(*scales, np.r_[s / 4, prefit.smooth_knees]),
+        "area_precision": precision[mode.problem.design.X.width :],
+        "scale_map": modes.scale_map(*scales, np.r_[s / 4, modes.smooth_knees(penalty, information)]),
         "point_map": np.array([likelihood.centre, likelihood.sd]),
     }
 
 
-def route(prefit: Prefit) -> Route | None:
+def route(mode: Mode) -> Route | None:
     """None if the table would be too large, or is not accurate."""
-    problem, collapsed = prefit.problem, prefit.mode.collapsed
 
     def complete(variables: Variables, seed: int) -> Variables:
-        def effects(draws: Variables, chain: int, first: int) -> Array:
-            rng = np.random.default_rng([seed, chain, first])
-            return collapsed.draw_alpha(draws["coef"], draws["sigma"], draws["tau"], draws["rho"], rng)
+        coef, shape = variables["coef"].reshape(-1, variables["coef"].shape[-1]).T, variables["tau"].shape
+        sigma, tau, rho = (variables[name].ravel() for name in ("sigma", "tau", "rho"))
 
-        alpha = np.empty((len(prefit.moments.n), *variables["tau"].shape)).transpose(1, 2, 0)
-        fill_alpha(alpha, variables, effects, cost=collapsed.factor_size // 16)
-        widths = [problem.design.X.width, *(block.shape[1] for block in problem.columns.values())]
-        *parts, level = np.split(variables["coef"], np.cumsum(widths), axis=-1)
-        named = dict(zip(("beta", *problem.columns), parts, strict=True)) | {"intercept": level[..., 0], "alpha": alpha}
+        def effects(some: slice) -> Array:
+            rng = np.random.default_rng([seed, some.start])
+            return mode.collapsed.draw(coef[:, some], sigma[some], [tau[some] / sigma[some]], rho[some], rng)
+
+        drawn = np.hstack(list(in_threads(effects, blocks(len(tau), mode.collapsed.factor_size, 1 << 20))))
+        named = {name: v.T.reshape(*shape, *v.shape[:-1]) for name, v in mode.problem.named(coef, drawn).items()}
         return named | {name: variables[name] for name in ("sigma", "tau", "rho", "smooth_sd") if name in variables}
 
+    note = (
+        "Sampled by spatial_marginal.stan, with the area effects integrated out, since the sales say little of tau or "
+        "rho. The posterior is the same; marginal=False forbids it."
+    )
     for width in _CELL_WIDTHS:
-        if (likelihood := _Table(prefit, width)).size <= _MOST_ENTRIES and (inputs := _inputs(prefit, likelihood)):
-            return Route(tuning.MARGINAL, "spatial_marginal", inputs, complete)
+        if (likelihood := _Table(mode, width)).size <= _MOST_ENTRIES and (inputs := _inputs(mode, likelihood)):
+            return Route(tuning.MARGINAL, "spatial_marginal", inputs, complete, note)
     return None

@@ -17,8 +17,8 @@ import pandas as pd
 from pyhedonic import accuracy, flood, plots
 from pyhedonic.errors import DataWarning, InputError
 from pyhedonic.files import FilePath, atomic, require_writable
+from pyhedonic.flood.problem import FloodProblem
 from pyhedonic.plots.style import sample_of
-from pyhedonic.problems.flood import FloodProblem
 from pyhedonic.results.arguments import Fits, by_name
 from pyhedonic.results.compare import compare
 from pyhedonic.results.fit import Fit
@@ -205,7 +205,8 @@ def report(
     template = jinja2.Template(
         Path(__file__).with_name("page.html").read_text("utf-8"), autoescape=True, trim_blocks=True
     )
-    footer = f"Fitted with pyhedonic {versions['pyhedonic']} and CmdStan {versions['cmdstan']}."
+    stan = f" and CmdStan {versions['cmdstan']}" if "cmdstan" in versions else ""
+    footer = f"Fitted with pyhedonic {versions['pyhedonic']}{stan}."
     with atomic(target) as scratch:
         scratch.write_text(template.render(title=title, chapters=chapters, footer=footer), encoding="utf-8")
     return target

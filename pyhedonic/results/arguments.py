@@ -16,7 +16,7 @@ def by_name(fits: Fits | Fit) -> dict[str, Fit]:
     listed = list(fits.values()) if isinstance(fits, Mapping) else [fits] if isinstance(fits, Fit) else list(fits)
     if not listed or not all(isinstance(fit, Fit) for fit in listed):
         raise InputError("Pass one or more results of ph.fit, as a dict or a list.")
-    named = dict(fits) if isinstance(fits, Mapping) else {fit.model.name: fit for fit in listed}
+    named = dict(fits) if isinstance(fits, Mapping) else {fit.model.label: fit for fit in listed}
     if len(named) < len(listed):
         raise InputError("Several of these fits have the same model. Pass a dict that names each.")
     return named

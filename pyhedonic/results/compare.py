@@ -85,9 +85,9 @@ def compare(fits: Fits, by: str = "sale", level: str | None = None) -> pd.DataFr
     values, table = pd.DataFrame(pointwise), pd.DataFrame.from_dict(rows, orient="index")
     shortfall = values.rsub(values[values.sum().idxmax()], axis=0)
     columns = {
-        "elpd_loo": values.sum(),
+        "elpd_loo": values.sum(skipna=False),
         "elpd_se": np.sqrt(len(values) * values.var()),
-        "elpd_diff": shortfall.sum(),
+        "elpd_diff": shortfall.sum(skipna=False),
         "elpd_diff_se": np.sqrt(len(values) * shortfall.var()),
         "p_loo": table["p_loo"],
         "high_k": table["high_k"],
@@ -101,4 +101,6 @@ def compare(fits: Fits, by: str = "sale", level: str | None = None) -> pd.DataFr
         excess = peers - peers.min()
         error = np.hypot(error, error[excess == 0].max()) * np.sign(excess)
         columns |= {f"dic_{kind}": dic, f"dic_{kind}_diff": excess, f"dic_{kind}_diff_mcse": error}
+    if any(fit.diagnostics.approximate for fit in named.values()):
+        columns["method"] = pd.Series({n: "laplace" if f.diagnostics.approximate else "hmc" for n, f in named.items()})
     return pd.DataFrame(columns).sort_values("elpd_diff", kind="stable").rename_axis("model")

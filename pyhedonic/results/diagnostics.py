@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pyhedonic.errors import some
 from pyhedonic.results.labels import draws_last, element_names
 from pyhedonic.results.mixing import mixing
+from pyhedonic.stan.tuning import is_fixed
 
 R_HAT_LIMIT = 1.01
 ESS_PER_CHAIN = 100
@@ -19,27 +21,38 @@ E_BFMI_LIMIT = 0.3
 
 @dataclass(frozen=True, repr=False)
 class Diagnostics:
-    """The checks made on every fit. `table` has R-hat and bulk ESS for each reported parameter."""
+    """The checks made on every fit. `table` has R-hat, and bulk and tail ESS, for each reported parameter.
+
+    The draws of an `approximate` fit come from no chain, and are checked only for being finite.
+    """
 
     table: pd.DataFrame
     chains: int
     draws: int
-    divergences: int
-    at_max_depth: int
-    e_bfmi: float
+    non_finite: list[str]
+    divergences: int = 0
+    at_max_depth: int = 0
+    e_bfmi: float = math.nan
+    approximate: bool = False
 
     @classmethod
     def of(cls, tree: xr.DataTree, settings: Mapping[str, Any]) -> "Diagnostics":
-        posterior, stats = tree["posterior"].to_dataset(), tree["sample_stats"].to_dataset()
+        posterior = tree["posterior"].to_dataset()
         chains, draws = posterior.sizes["chain"], posterior.sizes["draw"]
-        results = [mixing(draws_last(variable).reshape(-1, chains, draws)) for variable in posterior.values()]
         names = [name for variable in posterior.values() for name in element_names(variable)]
-        table = pd.DataFrame(np.hstack(results).T, index=names, columns=["r_hat", "ess"])
+        outputs = [*posterior.items(), *(tree["log_likelihood"].items() if "log_likelihood" in tree else ())]
+        non_finite = [str(name) for name, variable in outputs if not np.isfinite(variable.to_numpy()).all()]
+        table = pd.DataFrame(np.nan, names, ["r_hat", "ess", "ess_tail"])
+        if "sample_stats" not in tree:
+            return cls(table, chains, draws, non_finite, approximate=True)
+        table[:] = np.hstack([mixing(draws_last(v).reshape(-1, chains, draws)) for v in posterior.values()]).T
+        stats = tree["sample_stats"].to_dataset()
         energy = stats["energy"].to_numpy()
         with np.errstate(divide="ignore", invalid="ignore"):
             e_bfmi = np.sum(np.diff(energy) ** 2, axis=1) / (draws * energy.var(axis=1))
-        deep = int((stats["tree_depth"] >= (settings.get("max_treedepth") or 10)).sum())
-        return cls(table, chains, draws, int(stats["diverging"].sum()), deep, float(e_bfmi.min()))
+        # A tree of fixed depth is meant to reach it.
+        deep = 0 if is_fixed(settings) else int((stats["tree_depth"] >= (settings.get("max_treedepth") or 10)).sum())
+        return cls(table, chains, draws, non_finite, int(stats["diverging"].sum()), deep, float(e_bfmi.min()))
 
     @property
     def r_hat(self) -> float:
@@ -52,20 +65,34 @@ class Diagnostics:
         return float(self.table["ess"].min())
 
     @property
+    def ess_tail(self) -> float:
+        """The smallest effective sample size of a 5% or 95% quantile."""
+        return float(self.table["ess_tail"].min())
+
+    @property
+    def least_ess(self) -> float:
+        return float(np.fmin(self.ess, self.ess_tail))
+
+    @property
+    def chains_agree(self) -> bool:
+        return self.r_hat < R_HAT_LIMIT
+
+    @property
     def problems(self) -> list[str]:
         """Each failed check, with its remedy."""
+        if self.non_finite:
+            return [f"Some draws of {some(self.non_finite)} are not finite. Look for an overflow or an unset variable."]
+        if self.approximate:
+            return []
         if np.isnan(self.ess):
             return ["There are too few draws to check, or the chains never moved. Ask for more draws."]
-        worst, slowest, needed = (
-            self.table["r_hat"].idxmax(),
-            self.table["ess"].idxmin(),
-            ESS_PER_CHAIN * self.chains,
-        )
+        worst, needed = self.table["r_hat"].idxmax(), ESS_PER_CHAIN * self.chains
+        slowest = self.table[["ess", "ess_tail"]].min(axis=1).idxmin()
         checks = {
             f"R-hat is {self.r_hat:.3f} for {worst}, not under {R_HAT_LIMIT}: the chains disagree. "
-            "Ask for more draws.": self.r_hat >= R_HAT_LIMIT,
-            f"ESS is {self.ess:.0f} for {slowest}, under {needed}: its interval is imprecise. "
-            "Ask for more draws.": self.ess < needed,
+            "Ask for more draws.": not self.chains_agree,
+            f"{'Tail' if self.ess_tail < self.ess else 'Bulk'} ESS is {self.least_ess:.0f} for {slowest}, under "
+            f"{needed}: its interval is imprecise. Ask for more draws.": self.least_ess < needed,
             f"{self.divergences:,} draws diverged: estimates may be biased. Try adapt_delta=0.99, or a "
             "simpler model.": self.divergences > 0,
             f"{self.at_max_depth:,} draws reached the greatest tree depth: sampling is inefficient. "
@@ -80,19 +107,15 @@ class Diagnostics:
         return not self.problems
 
     @property
-    def thinning(self) -> int:
-        """How many times longer the chains should be: 1 if they mixed well, and otherwise enough for a margin."""
-        if self.r_hat < R_HAT_LIMIT and self.ess >= ESS_PER_CHAIN * self.chains:
-            return 1
-        return max(2, math.ceil(2.5 * ESS_PER_CHAIN * self.chains / np.nan_to_num(self.ess, nan=1)))
-
-    @property
     def figures(self) -> str:
+        if self.approximate:
+            return "a Laplace approximation, which no sampler check can vouch for"
         return (
-            f"largest R-hat {self.r_hat:.3f}, smallest ESS {self.ess:,.0f}, {self.divergences:,} divergences, "
-            f"{self.at_max_depth:,} at greatest depth, E-BFMI {self.e_bfmi:.2f}"
+            f"largest R-hat {self.r_hat:.3f}, smallest ESS {self.ess:,.0f} (tail {self.ess_tail:,.0f}), "
+            f"{self.divergences:,} divergences, {self.at_max_depth:,} at greatest depth, E-BFMI {self.e_bfmi:.2f}"
         )
 
     def __repr__(self) -> str:
         verdict = "All sampler checks passed" if self.ok else "Do not trust these draws yet"
+        verdict = "These draws are approximate" if self.ok and self.approximate else verdict
         return "\n".join([f"{verdict}: {self.figures}.", *(f"  {problem}" for problem in self.problems)])

@@ -57,7 +57,7 @@ class Fit:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """Rows dropped, values filled, islands and any rerun of the sampler."""
+        """Rows dropped, values filled, islands contradicted priors, and any rerun or stand-in."""
         return self.problem.design.notes + self.record.notes
 
     @property
@@ -87,7 +87,7 @@ class Fit:
         return self._draws
 
     def summary(self, variables: str | Sequence[str] | None = None, prob: float = 0.9) -> pd.DataFrame:
-        """Mean, sd, equal-tailed interval, R-hat and bulk ESS of each parameter.
+        """Mean, sd, equal-tailed interval, R-hat, and bulk and tail ESS of each parameter.
 
         Vectors over areas, sales, eigenvectors or spline bases appear only when named in `variables`.
         With a log response, `percent` is the marginal effect of the column in `variable`, through all its terms,
@@ -283,7 +283,10 @@ class Fit:
         empty = int((self.problem.moments.n == 0).sum())
         program = f" (from {self.model.stan_file})" if self.model.stan_file else ""
         size = f"{len(design.y):,} sales in {len(design.areas):,} areas" + f" ({empty:,} with no sale)" * (empty > 0)
+        size = size if len(design.areas) > 1 else f"{len(design.y):,} sales"
         run = f"{checks.chains} chains of {checks.draws:,} draws, seed {self.record.seed}"
+        if checks.approximate:
+            run = f"{checks.chains * checks.draws:,} draws from the Laplace approximation, seed {self.record.seed}"
         return [
             f"{self.model.name}{program}: {self.formula}",
             "; ".join([size, *self.problem.facts, run]),
@@ -291,11 +294,11 @@ class Fit:
         ]
 
     def __repr__(self) -> str:
-        table = self.summary()
+        table = self.summary().drop(columns=["r_hat", "ess", "ess_tail"] * self.diagnostics.approximate)
         if "variable" in table:
             table["percent_per"] = (table["variable"].fillna("") + " " + table["percent_per"].fillna("")).str.strip()
             table = table.drop(columns=["percent_lower", "percent_upper", "variable"])
         table = table.rename(columns={"lower": "5%", "upper": "95%", "percent_per": "per"}).rename_axis(None)
-        formats = {"r_hat": "{:.3f}".format, "ess": "{:,.0f}".format}
+        formats = {"r_hat": "{:.3f}".format, "ess": "{:,.0f}".format, "ess_tail": "{:,.0f}".format}
         text = table.to_string(max_rows=60, na_rep="", float_format="{:.4g}".format, formatters=formats)
         return "\n".join([*self.describe(), "", text, "", repr(self.diagnostics)])

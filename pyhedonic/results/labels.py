@@ -11,7 +11,7 @@ from pyhedonic.problems.base import Draws, Problem
 
 SAMPLE = ("chain", "draw")
 # The posterior's order: what is read first comes first, and variables of a user's own program follow.
-_ORDER = ("intercept", "beta", "gamma", "theta", "shape_a", "shape_b", "sigma", "tau", "rho", "nu")
+_ORDER = ("intercept", "beta", "gamma", "theta", "shape_a", "shape_b", "sigma", "tau_outer", "tau", "rho", "nu")
 
 
 def sale_labels(design: Design) -> Array:
@@ -29,25 +29,27 @@ def coordinate(labels: object) -> Array:
     return values.astype(object) if values.dtype.kind in "UT" else values
 
 
-def _in_user_units(problem: Problem, variables: dict[str, Array]) -> dict[str, Array]:
-    """Stan saw centred X. Move the levels to raw X, and part the smooths' coefficients from the rest."""
+def _in_user_units(problem: Problem, variables: dict[str, Array], centred: bool) -> dict[str, Array]:
+    """Move the levels to raw X if they are for `centred` X, and part the smooths' coefficients from the rest."""
     beta, X = variables.get("beta"), problem.design.X
     if beta is None or beta.shape[2:] != (X.width,):
         return variables
     shift = beta @ problem.moments.x_mean
     axes = problem.axes()
-    for name in ("intercept", "alpha", "alpha_outer"):
+    for name in ("intercept", "alpha", "alpha_outer") if centred else ():
         shape = (len(axes[name][1]),) if name in axes else ()
         if name in variables and variables[name].shape[2:] == shape:
             variables[name] -= shift[..., None] if shape else shift
     return variables | {"beta": beta[..., : len(X.names)], "smooth_coef": beta[..., len(X.names) :]}
 
 
-def build_tree(problem: Problem, variables: dict[str, Array], stats: dict[str, Array]) -> xr.DataTree:
+def build_tree(problem: Problem, variables: dict[str, Array], stats: dict[str, Array], centred: bool) -> xr.DataTree:
     """A tree in ArviZ's schema. It takes over the arrays."""
     design, axes = problem.design, problem.axes()
-    variables = _in_user_units(problem, variables)
-    sample = dict(zip(SAMPLE, map(np.arange, stats["lp"].shape), strict=True))
+    variables = _in_user_units(problem, variables, centred)
+    if "nu" in variables and np.isposinf(variables["nu"]).all():  # as the stock programs write normal errors
+        del variables["nu"]
+    sample = dict(zip(SAMPLE, map(np.arange, next(iter((stats or variables).values())).shape[:2]), strict=True))
     sales = ("sale", sale_labels(design))
     lengths = [len(labels) for _, labels in [*axes.values(), sales]]
     # A variable of a user's program is labelled if only the areas, or only the sales, are as many.
@@ -66,13 +68,12 @@ def build_tree(problem: Problem, variables: dict[str, Array], stats: dict[str, A
 
     names = dict.fromkeys([*(name for name in _ORDER if name in variables), *variables])
     posterior = {name: labelled(name) for name in names if variables[name].size}
-    groups = {}
+    groups = {"sample_stats": xr.Dataset({n: (SAMPLE, values) for n, values in stats.items()}, sample)} if stats else {}
     if (log_lik := posterior.get("log_lik")) is not None and "sale" in log_lik.dims:
         groups["log_likelihood"] = xr.Dataset({"y": posterior.pop("log_lik")})
     return xr.DataTree.from_dict(
         {
             "posterior": xr.Dataset(posterior),
-            "sample_stats": xr.Dataset({name: (SAMPLE, values) for name, values in stats.items()}, sample),
             "observed_data": xr.Dataset({"y": ("sale", design.y.copy())}, {"sale": sales[1]}),
             **groups,
         }

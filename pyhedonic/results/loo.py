@@ -35,6 +35,8 @@ def _blank_result() -> Any:
 def _result(jobs: Jobs, dim: str, names: Array, draws: int, efficiency: float, in_sample: float) -> Any:
     if draws < 100:
         raise InputError(f"LOO needs at least 100 draws in all, and this fit has {draws}. Ask for more.")
+    if len(names) < 2:
+        raise InputError(f"All the sales are in one {dim}, so none would be left to predict from. Use by='sale'.")
 
     def work(job: Callable[[], tuple[Any, Array]]) -> tuple[Any, Array]:
         rows, log_lik = job()
@@ -52,9 +54,9 @@ def _result(jobs: Jobs, dim: str, names: Array, draws: int, efficiency: float, i
             DataWarning,
             stacklevel=4,
         )
-    elpd = float(held_out.sum())
+    elpd = float(values[0].sum())
     return dataclasses.replace(
-        _blank_result(), elpd=elpd, se=float(np.sqrt(len(names) * held_out.var(ddof=1))), p=in_sample - elpd,
+        _blank_result(), elpd=elpd, se=float(np.sqrt(len(names) * values[0].var(ddof=1))), p=in_sample - elpd,
         n_data_points=len(names), n_samples=draws, elpd_i=held_out, pareto_k=k, good_k=good_k, warning=poor > 0,
     )  # fmt: skip
 

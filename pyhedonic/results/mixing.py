@@ -1,4 +1,4 @@
-"""Rank-normalised split R-hat and bulk ESS (Vehtari et al. 2021) for many parameters at once.
+"""Rank-normalised split R-hat, and bulk and tail ESS (Vehtari et al. 2021) for many parameters at once.
 
 ArviZ gives the same numbers, a parameter at a time; for hundreds of area effects that takes longer
 than the sampling does.
@@ -52,12 +52,12 @@ def _ess(z: Array) -> Array:
     return chains * length / np.maximum(time, 1 / np.log10(chains * length))
 
 
-def mixing(draws: Array) -> tuple[Array, Array]:
-    """R-hat and bulk ESS of an array over parameter, chain and draw; NaN for a constant."""
+def mixing(draws: Array) -> Array:
+    """R-hat, bulk ESS and tail ESS of an array over parameter, chain and draw; NaN for a constant."""
     count, chains, length = draws.shape
     half, total = length // 2, 2 * chains * (length // 2)
     if half < 2 or not count:
-        return np.full(count, np.nan), np.full(count, np.nan)
+        return np.full((3, count), np.nan)
     table = special.ndtri((np.arange(2, 2 * total + 1) / 2 - 3 / 8) / (total + 1 / 4))
 
     def work(rows: slice) -> Array:
@@ -69,8 +69,9 @@ def mixing(draws: Array) -> tuple[Array, Array]:
         bulk = _scores(values, order, table).reshape(split.shape)
         tail = _scores(folded, np.argsort(folded, axis=1), table).reshape(split.shape)
         with np.errstate(divide="ignore", invalid="ignore"):
-            result = np.array([np.fmax(_r_hat(bulk), _r_hat(tail)), _ess(bulk)])
+            ends = np.take_along_axis(values, order[:, [int(0.05 * (total - 1)), int(0.95 * (total - 1))]], axis=1)
+            tails = [_ess((split <= end[:, None, None]).astype(np.float32)) for end in ends.T]
+            result = np.array([np.fmax(_r_hat(bulk), _r_hat(tail)), _ess(bulk), np.fmin(*tails)])
         return np.where(np.isfinite(values).all(axis=1) & (np.ptp(values, axis=1) > 0), result, np.nan)
 
-    r_hat, ess = np.hstack(list(in_threads(work, blocks(count, total, 1 << 17))))
-    return r_hat, ess
+    return np.hstack(list(in_threads(work, blocks(count, total, 1 << 17))))

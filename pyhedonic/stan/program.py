@@ -6,6 +6,8 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -14,12 +16,13 @@ from typing import Any
 
 import numpy as np
 import psutil
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from pyhedonic.errors import InputError, StanError
 from pyhedonic.files import FilePath, atomic, scratch_folder, shipped
 from pyhedonic.stan import toolchain
 from pyhedonic.stan.toolchain import EXE, CmdStan
+from pyhedonic.threads import cores
 
 
 def _stanc(cmdstan: CmdStan, path: Path, *arguments: str) -> str:
@@ -95,11 +98,14 @@ class _Cached:
     def _digest(self) -> bytes:
         return f"{hashlib.sha256(self.path.read_bytes()).hexdigest()} {os.access(self.path, os.X_OK)}".encode()
 
+    def lock(self) -> FileLock:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.folder / "lock")
+
     def is_whole(self) -> bool:
         return self.path.is_file() and self._seal.is_file() and self._seal.read_bytes() == self._digest()
 
     def store(self, built: Path) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
         with atomic(self.path) as copy:
             shutil.copyfile(built, copy)
         shutil.copymode(built, self.path)
@@ -129,6 +135,11 @@ class Program:
         outputs = [*info["parameters"], *info["transformed parameters"], *info["generated quantities"]]
         return cls(path, cmdstan, optimise, list(info["inputs"]), outputs, text, source)
 
+    @property
+    def takes_centred_X(self) -> bool:
+        """One that declares X's means gets X as it is, and so gives its levels for raw X."""
+        return "X_centre" not in self.inputs
+
     def executable(self) -> Path:
         """The built program. It is keyed by content, and rebuilt if the cached copy is damaged."""
         local = self.cmdstan.home / "make" / "local"
@@ -137,8 +148,7 @@ class Program:
         program = _Cached(f"program{EXE}", self.text, self.optimise, setting)
         if not program.is_whole():
             try:
-                program.folder.mkdir(parents=True, exist_ok=True)
-                with FileLock(program.folder / "lock"):
+                with program.lock():
                     if not program.is_whole():
                         self._build(program, _Cached("main.o", setting), flags)
             except OSError as error:
@@ -146,7 +156,7 @@ class Program:
         return program.path
 
     def _build(self, program: _Cached, main: _Cached, flags: tuple[str, ...]) -> None:
-        toolchain.announce(f"building {self.path.name} (once; a minute or two)")
+        toolchain.announce(f"building {self.path.name} (once; about a minute)")
         with scratch_folder("build-", toolchain.make_safe_dir()) as scratch:
             built, main_object, copy = (
                 scratch / program.path.name,
@@ -156,13 +166,24 @@ class Program:
             copy.parent.mkdir()
             copy.write_text(self.text, "utf-8")
             _stanc(self.cmdstan, copy, *["--O1"] * self.optimise, "--name=program_model", f"--o={scratch}/program.hpp")
-            # Vector instructions change how Eigen allocates, so CmdStan's own main must be built alike.
-            if reused := bool(flags) and main.is_whole():
+            if not flags:
+                self._make("-j2", built.as_posix())
+            else:
+                # Vector instructions change how Eigen allocates, so CmdStan's own main must be built alike: by the
+                # first build, beside its program, while any others compile theirs.
+                flags = (*flags, f"CMDSTAN_MAIN_O={main_object.as_posix()}")
+                objects, lock = [(scratch / "program.o").as_posix(), main_object.as_posix()], main.lock()
+                with suppress(Timeout), lock.acquire(blocking=False):
+                    if not main.is_whole():
+                        self._make("-j2", *flags, *objects)
+                        main.store(main_object)
+                self._make(*flags, objects[0])
+                with lock:
+                    if not main.is_whole():
+                        self._make(*flags, objects[1])
+                        main.store(main_object)
                 shutil.copyfile(main.path, main_object)
-            own_main = [f"CMDSTAN_MAIN_O={main_object.as_posix()}"] * bool(flags)
-            self._make("-j2", *flags, *own_main, built.as_posix())
-            if flags and not reused:
-                main.store(main_object)
+                self._make(*flags, built.as_posix())
             program.store(built)
 
     def _make(self, *arguments: str) -> None:
@@ -183,3 +204,17 @@ class Program:
                 raise
         if process.returncode:
             raise StanError(f"Could not build {self.path}. The compiler ended with:\n{log[-1500:]}")
+
+
+def build_side_by_side(programs: Sequence[Program]) -> None:
+    """As many at once as there are cores. An interrupt stops the compilers."""
+    with ThreadPoolExecutor(cores()) as pool:
+        futures = [pool.submit(program.executable) for program in programs]
+        try:
+            for future in futures:
+                future.result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            while not all(future.done() for future in futures):
+                kill(psutil.Process().children(recursive=True))
+                wait(futures, timeout=0.05)

@@ -104,10 +104,11 @@ def _run_chains(executable: Path, folder: str, options: dict[str, Any]) -> list[
                 wait([future], timeout=0.02)
 
 
-def _numbers(rows: list[bytes]) -> Array:
-    """Rows of CSV. Arrow is as fast as NumPy at this, and lets other threads run meanwhile."""
+def _numbers(rows: list[bytes], wanted: Array) -> Array:
+    """Some columns of rows of CSV. Arrow is as fast as NumPy at this, and lets other threads run meanwhile."""
     cells = compute.split_pattern(compute.ascii_rtrim_whitespace(pa.array(rows, pa.string())), ",")
-    return cells.flatten().cast(pa.float64()).to_numpy().reshape(len(rows), -1)
+    places = (cells.offsets.to_numpy()[:-1, None] + wanted).ravel()
+    return cells.flatten().take(places).cast(pa.float64()).to_numpy().reshape(len(rows), -1)
 
 
 def _read(files: list[str], kept: int, skip: Collection[str]) -> Run:
@@ -125,7 +126,7 @@ def _read(files: list[str], kept: int, skip: Collection[str]) -> Run:
             raise ValueError(f"the output of chain {chain + 1} is cut short")
         rows = [line for line in output if not line.startswith(b"#")][1:][-kept:]
         for some in blocks(kept, header.count(","), 1 << 17):
-            table[:, chain, some] = _numbers(rows[some]).T[wanted]
+            table[:, chain, some] = _numbers(rows[some], wanted).T
 
     list(in_threads(read, range(len(files))))
     arrays, start = {}, 0

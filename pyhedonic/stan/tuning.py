@@ -1,61 +1,61 @@
-"""CmdStanPy's options for the stock programs, whose parameters are already close to standard normal.
-
-On such a density NUTS doubles its path until that is longer than pi, so the step decides how draws are correlated.
-"""
+"""CmdStanPy's options for the stock programs, whose parameters are already close to standard normal."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 Settings = dict[str, Any]
 
-# Options that say nothing of how to sample, and so leave the reruns to us.
+# Options that say nothing of how to sample, and so leave the tuning and the reruns to us.
 HOUSEKEEPING = {"parallel_chains", "output_dir", "show_console", "refresh", "timeout", "sig_figs"}
 # The posterior of a loose tau and rho may be far from normal, but it has few dimensions: Stan can adapt to it.
 MARGINAL: Settings = {"iter_warmup": 300, "metric": "diag_e", "inits": 1.0, "adapt_delta": 0.95, "sig_figs": 12}
 FLOOD: Settings = {"iter_warmup": 75, "metric": "unit_e", "inits": 1.0, "step_size": 0.3, "adapt_delta": 0.9}
 
-# Fifteen steps of a third make successive draws negatively correlated. That is no gain if the area effects are drawn
-# independently afterwards, and seven long steps are then cheaper. Among thousands of effects the largest R-hat is
-# that of a spread, which mixes best on a path just past pi: fifteen short steps, or twice as many of half the size.
-_LONG, _ANTITHETIC, _SHORT = 0.57, 0.33, 0.225
-_FEW, _MANY, _VERY_MANY = 800, 4000, 16_000  # dimensions
 
-
-def adapted(dimension: int, moves_effects: bool) -> Settings:
-    """The acceptance target is the one that leads to about the right step."""
-    halvings = (dimension >= _MANY) + (dimension >= 4 * _VERY_MANY)
-    step = _LONG if not moves_effects else _ANTITHETIC if dimension < _FEW else 1.13 * _SHORT / 2**halvings
+def adapted(dimension: int) -> Settings:
+    """NUTS doubles its path until that is longer than pi, and goes on for far longer if 2 pi comes first. So the
+    acceptance target is the one that leads to a step a little over pi / 15, or over pi / 31 in many dimensions.
+    """
+    step = 0.33 if dimension < 300 else 0.25 if dimension < 4000 else 0.125
     acceptance = round(min(max(math.erfc(0.065 * step**2 * math.sqrt(dimension)), 0.75), 0.93), 2)
-    return {"iter_warmup": 100, "metric": "unit_e", "inits": 1.5, "step_size": 0.3, "adapt_delta": acceptance}
+    # No path on such a density needs more than 255 steps. The cap makes a hopeless run end soon.
+    settings = {"iter_warmup": 100, "metric": "unit_e", "inits": 1.0, "step_size": 0.3, "max_treedepth": 8}
+    return settings | {"adapt_delta": acceptance}
 
 
-def _fixed(step: float) -> Settings:
-    return {"adapt_engaged": False, "step_size": step, "iter_warmup": 30, "inits": math.sqrt(3)}
+def fixed(dimension: int) -> Settings:
+    """A tree of fixed depth, whose typical move is a path just past pi / 2: draws are then nearly independent.
+
+    Longer paths make them negatively correlated, which raises the bulk ESS and lowers that of the tails. More
+    dimensions need smaller steps.
+    """
+    depth = 3 if dimension <= 250 else 4 if dimension <= 16_000 else 5
+    tree = {"adapt_engaged": False, "step_size": 1.8 / 2 ** (depth - 1), "max_treedepth": depth, "iter_warmup": 30}
+    tree["inits"] = 1.73  # a variance of 1, as at equilibrium: from further in, fixed steps in many dimensions stall
+    # Among thousands of effects, the largest R-hat passes only if each draw is two moves on.
+    return adapted(dimension) | tree | ({"thin": 2} if dimension > 4000 else {})
 
 
-def unadapted(dimension: int) -> Settings:
-    """Changes to `adapted` for spatial effects whose whitening is all but exact: adaptation would only add noise."""
-    step = _ANTITHETIC if dimension < _FEW else _SHORT if dimension < _VERY_MANY else _SHORT / 2
-    return _fixed(step) | ({"thin": 2} if dimension >= _MANY else {})
+def is_fixed(settings: Mapping[str, Any]) -> bool:
+    return not settings.get("adapt_engaged", True)
 
 
-def shorter_paths() -> Settings:
-    """Changes for negatively correlated chains that failed only on the R-hat of a spread."""
-    return _fixed(_SHORT)
-
-
-def harder(settings: Settings, diverged: bool, too_deep: bool, thinning: int) -> Settings:
-    """For a rerun: a longer warm-up and, as the last run calls for, smaller steps or longer, thinned chains."""
-    settings = settings | {"iter_warmup": 3 * settings["iter_warmup"]}
-    if diverged:
-        settings["adapt_delta"] = 0.995 if settings["adapt_delta"] > 0.95 else 0.97
-    if too_deep:
-        settings["max_treedepth"] = 12
-    if thinning > 1:
-        settings["thin"] = min(settings.get("thin", 1) * thinning, 30)
-    return settings
+def harder(settings: Settings, smaller_steps: bool, longer: float) -> tuple[Settings, float]:
+    """The settings of a rerun, and about how many times the last run's work it is."""
+    settings, cost = dict(settings), 1.0
+    if smaller_steps and is_fixed(settings):
+        settings |= adapted(1) | {"adapt_engaged": True, "adapt_delta": 0.97, "iter_warmup": 300}
+        cost = 2.5
+    elif smaller_steps:
+        settings |= {"adapt_delta": 1 - (1 - settings["adapt_delta"]) / 5, "iter_warmup": 300}
+        settings["max_treedepth"] = settings.get("max_treedepth", 10) + 1
+        cost = 2.0
+    if longer > 1:
+        settings["thin"] = settings.get("thin", 1) * math.ceil(longer)
+    return settings, cost * math.ceil(longer)
 
 
 def described(settings: Settings) -> str:
-    names = ("adapt_delta" if settings.get("adapt_engaged", True) else "step_size", "thin")
-    return ", ".join(f"{name}={settings[name]}" for name in names if name in settings)
+    names = ("step_size" if is_fixed(settings) else "adapt_delta", "thin")
+    return ", ".join(f"{name}={settings[name]:g}" for name in names if name in settings)

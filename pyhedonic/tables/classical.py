@@ -36,7 +36,9 @@ class Reml:
 
 def has_reml(fit: Fit) -> bool:
     problem = fit.problem
-    plain = isinstance(problem, AreaProblem) and not (problem.effects.spatial or problem.effects.shrunk)
+    plain = isinstance(problem, AreaProblem) and not (
+        problem.effects.spatial or problem.effects.shrunk or problem.outer
+    )
     return plain and problem.normal_errors and not problem.design.X.smooths and fit.has_stock_equations
 
 
@@ -46,7 +48,8 @@ def reml(fit: Fit) -> Reml:
     problem = fit.problem
     if not has_reml(fit) or not isinstance(problem, AreaProblem):
         raise InputError(
-            "REML is for the stock hedonic, multilevel, hslx and mesf, without smooths. Use fit.summary()."
+            "REML is for the stock hedonic, multilevel, hslx and mesf, with normal errors, one level of areas and no "
+            "smooths. Use fit.summary()."
         )
     design, moments, random = problem.design, problem.moments, problem.effects.random
     labels = {"theta": "lag({})"}

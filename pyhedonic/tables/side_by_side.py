@@ -8,7 +8,7 @@ import pandas as pd
 
 from pyhedonic import zoo
 from pyhedonic.batch import fit_many
-from pyhedonic.errors import require_choice
+from pyhedonic.errors import InputError, require_choice
 from pyhedonic.fitting import as_model
 from pyhedonic.inputs.weights import Weights
 from pyhedonic.results.arguments import Fits, by_name
@@ -58,12 +58,14 @@ def dic_by_weights(
     `options` go to `ph.fit_many`. A fit that fails keeps its row, with the reason in `problem`.
     """
     named = weights if isinstance(weights, Mapping) else {rule: rule for rule in weights}
-    keys = {f"{name}, {as_model(m).name}": (name, as_model(m)) for name in named for m in models}
+    keys = {f"{name}, {as_model(m).label}": (name, as_model(m)) for name in named for m in models}
+    if len(keys) < len(named) * len(models):
+        raise InputError("Several of these `models` have the same name. Make a table for each.")
     jobs = {key: {"model": model, "weights": named[name]} for key, (name, model) in keys.items()}
     batch = fit_many(jobs, formula=formula, sales=sales, areas=areas, area=area, **options)
     rows: dict[tuple[str, str], dict[str, Any]] = {}
     for key, (name, model) in keys.items():
-        row = rows[name, model.name] = {f"dic_{kind}{part}": np.nan for kind in KINDS for part in ("", "_mcse")}
+        row = rows[name, model.label] = {f"dic_{kind}{part}": np.nan for kind in KINDS for part in ("", "_mcse")}
         if fit := batch.get(key):
             for kind, found in fit.dic().to_dataframe().iterrows():
                 row |= {f"dic_{kind}": found["dic"], f"dic_{kind}_mcse": found["mcse"]}

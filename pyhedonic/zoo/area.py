@@ -13,8 +13,8 @@ from pyhedonic.errors import InputError, require_choice, suggest
 from pyhedonic.inputs.design import Design
 from pyhedonic.inputs.weights import binary
 from pyhedonic.limits import require_within
-from pyhedonic.problems.area import AreaProblem, Effects
-from pyhedonic.problems.robust import RobustProblem
+from pyhedonic.problems.area import AreaProblem
+from pyhedonic.problems.area_equations import Effects
 from pyhedonic.zoo.base import AreaModel
 
 State = dict[str, Any] | None
@@ -25,6 +25,7 @@ class Hedonic(AreaModel):
     """Regression with no area effects: alpha = intercept + Z gamma."""
 
     name = "hedonic"
+    needs_areas = False
 
     def effects(self, design: Design, state: State) -> Effects:
         return Effects(random=False)
@@ -48,18 +49,21 @@ class HSAR(AreaModel):
     needs_graph = True
 
     def effects(self, design: Design, state: State) -> Effects:
-        return Effects(spatial=SAR(design.graph), filtered=True, shortcuts=True)
+        return Effects(spatial=SAR(design.graph), filtered=True)
 
 
 @dataclass(frozen=True, kw_only=True)
 class HSARRobust(HSAR):
     """HSAR with Student-t errors of estimated degrees of freedom nu, for prices with heavy tails."""
 
-    name = "hsar_robust"
-    problem = RobustProblem
+    errors: str = "t"
 
-    def effects(self, design: Design, state: State) -> Effects:
-        return replace(super().effects(design, state), shortcuts=False)
+    name = "hsar_robust"
+    stem = "hsar"
+
+    def __post_init__(self) -> None:
+        if self.errors != "t":
+            raise InputError(f"hsar_robust has Student-t errors, not {self.errors!r}. Use 'hsar' for normal ones.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +73,7 @@ class _Lagged(AreaModel):
     needs_graph = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._freeze_names("lag")
 
     def lagged(self, design: Design) -> list[str]:
@@ -110,7 +115,7 @@ class HSDM(_Lagged):
     name = "hsdm"
 
     def effects(self, design: Design, state: State) -> Effects:
-        return Effects(spatial=SAR(design.graph), filtered=True, lagged=self.lagged(design), shortcuts=True)
+        return Effects(spatial=SAR(design.graph), filtered=True, lagged=self.lagged(design))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,7 +126,7 @@ class HSEM(AreaModel):
     needs_graph = True
 
     def effects(self, design: Design, state: State) -> Effects:
-        return Effects(spatial=SAR(design.graph), shortcuts=True)
+        return Effects(spatial=SAR(design.graph))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,7 +137,7 @@ class HCAR(AreaModel):
     needs_graph = True
 
     def effects(self, design: Design, state: State) -> Effects:
-        return Effects(spatial=Leroux(binary(design.graph)), shortcuts=True)
+        return Effects(spatial=Leroux(binary(design.graph)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,6 +149,7 @@ class _Filter(AreaModel):
     needs_graph = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not 0 <= self.threshold <= 1:
             raise InputError(f"threshold is {self.threshold!r}. Give a share of the largest eigenvalue, 0 to 1.")
         if self.most < 1:

@@ -6,13 +6,16 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pyhedonic.errors import InputError
+from pyhedonic.errors import InputError, require_choice
 from pyhedonic.files import FilePath, shipped
 from pyhedonic.inputs import columns
 from pyhedonic.inputs.design import Design
 from pyhedonic.priors import Priors
-from pyhedonic.problems.area import AreaProblem, Effects
+from pyhedonic.problems.area import AreaProblem
+from pyhedonic.problems.area_equations import Effects
 from pyhedonic.problems.base import Problem
+from pyhedonic.problems.student_t import StudentTProblem
+from pyhedonic.stan.program import flattened
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,11 +30,22 @@ class Model(ABC):
     same_equations: bool = False
 
     name: ClassVar[str]
+    stem: ClassVar[str] = ""  # of its program, if that is another model's
+    needs_areas: ClassVar[bool] = True
     needs_graph: ClassVar[bool] = False
 
     @property
+    def label(self) -> str:
+        """What tables and messages call it."""
+        return self.name
+
+    @property
     def program(self) -> Path:
-        return shipped("models") / f"{self.name}.stan" if self.stan_file is None else Path(self.stan_file)
+        return shipped("models") / f"{self.stem or self.name}.stan" if self.stan_file is None else Path(self.stan_file)
+
+    def source(self) -> str:
+        """The Stan program as one text with no includes, to save, edit and pass as `stan_file`."""
+        return flattened(self.program)[0]
 
     @property
     def options(self) -> dict[str, Any]:
@@ -58,9 +72,16 @@ class Model(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class AreaModel(Model):
-    """y = X beta + alpha[area] + error; a subclass gives the form of alpha."""
+    """y = X beta + alpha[area] + error; a subclass gives the form of alpha. `errors` is "normal" or "t"."""
 
-    problem: ClassVar[type[AreaProblem]] = AreaProblem
+    errors: str = "normal"
+
+    def __post_init__(self) -> None:
+        require_choice("errors", self.errors, ("normal", "t"))
+
+    @property
+    def label(self) -> str:
+        return self.name if self.errors == type(self).errors else f"{self.name} with {self.errors} errors"
 
     @abstractmethod
     def effects(self, design: Design, state: dict[str, Any] | None) -> Effects: ...
@@ -70,9 +91,13 @@ class AreaModel(Model):
         return self
 
     def bind(self, design: Design, priors: Priors | None, state: dict[str, Any] | None = None) -> Problem:
-        if len(levels := design.areas.levels) > 1:
-            raise InputError(f"{self.name} has one level of areas, and `area` lists {levels}. Name one column.")
-        effects = self.effects(design, state)
+        effects, levels = self.effects(design, state), design.areas.levels
         if effects.random and len(design.areas) < 2:
-            raise InputError(f"There is only one {levels[0]!r}, so it has no spread to estimate. Use 'hedonic'.")
-        return self.problem(design, priors, effects)
+            raise InputError(f"There is only one {levels[-1]!r}, so it has no spread to estimate. Use 'hedonic'.")
+        counts = [1, *(len(design.areas.units(depth)[1]) for depth in range(len(levels)))]
+        for depth, level in enumerate(levels[:-1]):
+            if counts[depth + 1] in (counts[depth], counts[-1]):
+                raise InputError(
+                    f"{level!r} parts the areas no differently from the level beside it. Remove it from `area`."
+                )
+        return (StudentTProblem if self.errors == "t" else AreaProblem)(design, priors, effects)

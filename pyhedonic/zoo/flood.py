@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from pyhedonic.errors import InputError
+from pyhedonic.flood.problem import FloodProblem
 from pyhedonic.inputs.design import Design
 from pyhedonic.priors import Priors
 from pyhedonic.problems.base import Problem
-from pyhedonic.problems.flood import FloodProblem
 from pyhedonic.zoo.base import Model
 
 

@@ -65,10 +65,10 @@ def real(folder: Path, year: int | None = None) -> Case:
 def checks(fit: ph.Fit) -> dict[str, Any]:
     found = fit.diagnostics
     return {
-        "ess": found.ess,
+        "ess": found.least_ess,
         "r_hat": round(found.r_hat, 4),
         "divergences": found.divergences,
-        "reruns": len(fit.record.notes),
+        "reruns": sum(note.startswith("Sampled again") for note in fit.record.notes),
         "program": next(iter(fit.record.stan_source)),
     }
 

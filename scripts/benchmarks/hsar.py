@@ -25,8 +25,8 @@ def race(case: Case, seed: int) -> dict[str, float]:
     ours, seconds = case.fit("hsar", seed=seed)
     theirs, _ = case.fit(ph.zoo.HSAR(stan_file=ph.zoo.textbook("hsar")), seed=seed, data={"keep_log_lik": 0})
     rate, their_rate = (
-        ours.diagnostics.ess / seconds,
-        theirs.diagnostics.ess / theirs.record.seconds["sample"],
+        ours.diagnostics.least_ess / seconds,
+        theirs.diagnostics.least_ess / theirs.record.seconds["sample"],
     )
     row = {
         "seconds": seconds,

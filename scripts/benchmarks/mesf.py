@@ -27,7 +27,7 @@ for (name in names(data)) write.table(data[[name]], name, row.names = FALSE, col
 
 
 def smallest_ess(arrays: list[np.ndarray]) -> float:
-    return min(mixing(np.moveaxis(a.reshape(*a.shape[:2], -1), 2, 0))[1].min() for a in arrays)
+    return min(mixing(np.moveaxis(a.reshape(*a.shape[:2], -1), 2, 0))[1:].min() for a in arrays)
 
 
 def as_rows(case: Case, fit: ph.Fit) -> tuple[pd.DataFrame, str]:
@@ -75,7 +75,7 @@ if __name__ == "__main__":
     show(f"stepwise, {stepwise.problem.facts[0]}", stepwise.record.seconds)
     for model in (mesf, ph.zoo.Multilevel()):
         fit, seconds = case.fit(model)
-        rate = fit.diagnostics.ess / seconds
+        rate = fit.diagnostics.least_ess / seconds
         show(
             ", ".join([model.name, *fit.problem.facts]),
             {"seconds": seconds, "ess/s": rate} | fit.record.seconds,

@@ -15,7 +15,7 @@ from common import LEVELS, Case, checks, parser, peak_gb, show, simulated, timed
 
 import pyhedonic as ph
 from pyhedonic.fitting import checked_design
-from pyhedonic.inputs import weights
+from pyhedonic.inputs import areas, weights
 from pyhedonic.stan import toolchain
 from pyhedonic.stan.program import Program
 
@@ -39,12 +39,12 @@ def first_builds() -> None:
 
 
 def before_a_fit(market: Case, coast: ph.simulate.Coast | None) -> None:
-    places = market.areas.set_index("area")
+    places = areas.from_table(market.areas, ["area"], [])
     asks = {
         "import": shell("-c", "import pyhedonic"),
         "first use": shell("-c", "import pyhedonic; pyhedonic.fit"),
         "--help": shell("-m", "pyhedonic", "--help"),
-        "weights": lambda: weights.matrix("queen", places.index, places.geometry, True),
+        "weights": lambda: weights.matrix("queen", places, True),
         "design": lambda: checked_design(ph.zoo.Hedonic(), market.formula, market.sales, market.areas, area="area"),
     }
     if coast:

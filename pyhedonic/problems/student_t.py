@@ -1,23 +1,22 @@
-"""An area model with Student-t errors."""
+"""The Student-t likelihood: its density, draws and working response, and LOO by quadrature."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from pyhedonic.algebra import whitening
+from pyhedonic.algebra import modes
+from pyhedonic.algebra.pull import Pull
 from pyhedonic.arrays import Array, blocks
-from pyhedonic.priors import Gamma, as_array, listed
+from pyhedonic.errors import InputError
+from pyhedonic.priors import Gamma, Priors, listed
 from pyhedonic.problems.area import AreaProblem
-from pyhedonic.problems.base import Draws, Inputs, normal_log_density
-from pyhedonic.problems.prefit import Mode, Prefit
+from pyhedonic.problems.base import Draws, normal_log_density
 from pyhedonic.threads import in_threads
 
-_ROUNDS, _NODES = 6, 41
-# This few loosely determined effects get their exact conditional, from dense matrices.
-_EXACT_UP_TO = 150
+_NODES = 41
 
 
 def _t_log_density(residual: Array, sigma: Array | float, nu: Array | float) -> Array:
@@ -30,54 +29,30 @@ def _t_log_density(residual: Array, sigma: Array | float, nu: Array | float) -> 
     return density
 
 
-class RobustProblem(AreaProblem):
+class StudentTProblem(AreaProblem):
     normal_errors = False
-    sampler_caches = ("prefit", "_scoring", "_exact_map")
 
     def default_priors(self) -> dict[str, Any]:
         return super().default_priors() | {"nu": Gamma(2, 0.1)}
 
-    def inputs(self) -> Inputs:
-        return super().inputs() | {
-            "nu_map": lambda: self._scoring[1],
-            "working_mean": lambda: self.prefit.moments.y_mean,
-            "exact": lambda: int(len(self._exact_map) > 0),
-            "exact_map": lambda: self._exact_map,
-        }
+    def working_response(
+        self, at_mean: Array, at_draw: Array, priors: Priors, tails: tuple[Array, Array] | None
+    ) -> tuple[Array, tuple[Array, Array]]:
+        prior, residual = listed(priors, "nu")[0], at_draw[self.design.order]
 
-    @cached_property
-    def _exact_map(self) -> Array:
-        if self.prefit.loose and len(self.design.areas) <= _EXACT_UP_TO:
-            return self.prefit.mode.collapsed.joint_pieces(*as_array(self.priors["intercept"]))
-        return np.zeros((0, 5))
+        def unpacked(x: Array) -> tuple[float, float]:
+            nu = 1 + np.exp(x[1])
+            return np.exp(x[0]) * np.sqrt((nu + 1) / (nu + 3)), nu
 
-    @cached_property
-    def prefit(self) -> Prefit:
-        return Prefit(self._scoring[0])
+        def energy(x: Array) -> float:
+            return float(-_t_log_density(residual, *unpacked(x)).sum() - prior.log_density(unpacked(x)[1]) - x[1])
 
-    @cached_property
-    def _scoring(self) -> tuple[Mode, Array]:
-        """The mode, and the centre and spread of log(nu - 1). Each round is Gaussian, in a working response."""
-        design, K = self.design, self.design.X.width
-        mode, prior = Mode(self, self.collapsed), listed(self.priors, "nu")[0]
-        x = np.log([0.7 * mode.best.sigma, 3])  # sigma, and nu - 1
-        for _ in range(_ROUNDS):
-            coef = mode.conditional(mode.best).mean
-            fitted = design.X @ coef[:K]
-            fitted += mode.alpha(mode.best, coef)[design.area] - self.moments.x_mean @ coef[:K]
-            residual = design.y - fitted
-
-            def energy(x: Array, residual: Array = residual[design.order]) -> float:
-                sigma, nu = np.exp(x[0]), 1 + np.exp(x[1])
-                return float(-_t_log_density(residual, sigma, nu).sum() - prior.log_density(nu) - x[1])
-
-            x, covariance = whitening.find_mode(
-                energy, x, np.minimum(0.5, np.array([1, 6]) / np.sqrt(len(residual))), np.full(2, 4)
-            )
-            sigma, nu = np.exp(x[0]), 1 + np.exp(x[1])
-            working = fitted + residual * (nu + 3) / (nu + (residual / sigma) ** 2)
-            mode = Mode(self, self.collapse(self.moments_of(working)), near=mode)
-        return mode, np.array([[x[1]], [np.sqrt(covariance[1, 1])]])
+        start = tails[0] if tails else np.log([0.85 * residual.std(), 3])
+        tails = modes.find_mode(
+            energy, start, np.minimum(0.5, np.array([1, 6]) / np.sqrt(len(residual))), np.full(2, 4)
+        )
+        sigma, nu = unpacked(tails[0])
+        return self.design.y + at_mean * ((nu + 3) / (nu + (at_mean / sigma) ** 2) - 1), tails
 
     def error_log_density(self, residual: Array, draws: Draws) -> Array:
         return _t_log_density(residual, draws["sigma"], draws["nu"])
@@ -109,18 +84,23 @@ class RobustProblem(AreaProblem):
         """
         mean, variance = self.by_draws(draws, self.shift_prior)
         by_area = np.split(self.design.order, np.cumsum(self.moments.n[:-1]).astype(int))
+        sigma, nu = draws["sigma"], draws["nu"]
+
+        def nodes(area: int, parts: list[Array]) -> tuple[Array, Array]:
+            # Each draw has its own, from a step of Fisher scoring: its tau may be far under that of other draws.
+            count, residuals = self.moments.n[area], (self.residuals(draws, rows)[0] for rows in parts)
+            score = (nu + 1) * np.sum([np.sum(r / (nu * sigma**2 + r**2), axis=0) for r in residuals], axis=0)
+            pull = Pull(score, count * (nu + 1) / (nu + 3) / sigma**2)
+            centre, width = pull.posterior(mean[area], variance[area])
+            spread, prior_reach = np.sqrt(width), np.abs(mean[area] - centre) + 6 * np.sqrt(variance[area])
+            reach = np.arcsinh(np.maximum(prior_reach / spread * (count < 12), 9) / 2)
+            x = np.linspace(-1, 1, _NODES if count < 12 else _NODES // 2)[:, None] * reach
+            shifts = centre + 2 * spread * np.sinh(x)
+            weights = normal_log_density(shifts - mean[area], variance[area])
+            return shifts, weights + np.log(2 * spread * np.cosh(x) * (x[1] - x[0]))
 
         def integrate(area: int, parts: list[Array]) -> tuple[Array, Array, Array]:
-            # Nodes follow the slopes, with which an effect measured at raw X = 0 moves closely.
-            effect, count = draws["alpha"][area], self.moments.n[area]
-            follow = -(self.moments.X_mean[area] + self.moments.x_mean) @ draws["coef"]
-            centre, spread = follow + np.mean(effect - follow), np.std(effect - follow)
-            prior_reach = np.abs(effect + mean[area] - centre).max() + 5 * np.sqrt(variance[area].max())
-            reach = np.arcsinh((prior_reach / spread if count < 12 else 8) / 2)
-            x = np.linspace(-reach, reach, _NODES if count < 12 else _NODES // 2)[:, None]
-            shifts = centre + 2 * spread * np.sinh(x) - effect
-            weights = normal_log_density(shifts - mean[area], variance[area])
-            weights += np.log(2 * spread * np.cosh(x) * (x[1] - x[0]))
+            shifts, weights = nodes(area, parts) if self.effects.random else np.zeros((2, 1, len(sigma)))
             log_lik = np.zeros_like(shifts)
             for rows in parts:
                 residual = self.residuals(draws, rows)[0]
@@ -132,6 +112,9 @@ class RobustProblem(AreaProblem):
             yield area, parts, partial(integrate, area, parts)
 
     def held_out_areas(self, draws: Draws, depth: int) -> Array:
+        if depth < len(self.outer):
+            raise InputError("With Student-t errors, LOO can leave out only the innermost areas. Omit `level`.")
+
         def work(job: Any) -> tuple[int, Array]:
             _, weights, log_lik = job[2]()
             return job[0], special.logsumexp(weights + log_lik, axis=0)

@@ -12,9 +12,9 @@ import shapely
 from scipy import ndimage
 
 from pyhedonic import flood
-from pyhedonic.algebra.curves import kumaraswamy
 from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, require_choice
+from pyhedonic.flood.kumaraswamy import kumaraswamy
 from pyhedonic.limits import require_within
 
 LEVELS = ("county", "tract", "block_group", "block")

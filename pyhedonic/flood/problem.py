@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from pyhedonic.algebra.curves import kumaraswamy
-from pyhedonic.algebra.nested import Beliefs, Tree
 from pyhedonic.algebra.pull import Pull
 from pyhedonic.algebra.sums import dependent_columns
 from pyhedonic.arrays import Array, run_starts
 from pyhedonic.errors import InputError, some
+from pyhedonic.flood import prefit, rows
+from pyhedonic.flood.kumaraswamy import kumaraswamy
+from pyhedonic.flood.nested import Beliefs, Tree
 from pyhedonic.inputs import columns
 from pyhedonic.inputs.design import Design
 from pyhedonic.priors import Gamma, HalfT, Normal, Priors
-from pyhedonic.problems import flood_prefit, flood_rows
 from pyhedonic.problems.base import Axis, Draws, Inputs, Problem, normal_log_density
 from pyhedonic.problems.routes import Route
 from pyhedonic.stan import tuning
@@ -89,17 +89,17 @@ class FloodProblem(Problem):
 
     @cached_property
     def _fast_inputs(self) -> dict[str, Any]:
-        return flood_rows.inputs(self) | flood_prefit.maps(self)
+        return rows.inputs(self) | prefit.maps(self)
 
-    def inputs(self) -> Inputs:
+    def inputs(self, centred: bool = True) -> Inputs:
         parents, starts = self.tree.parents, self.tree.starts
         parent = np.concatenate(
             [0 * parents[0], *(p + start + 1 for p, start in zip(parents[1:], starts, strict=False))]
         )
         first_child = [start + run_starts(p) for p, start in zip(parents[1:], starts[1:], strict=False)]
-        fast = (*flood_rows.NAMES, *flood_prefit.NAMES)
+        fast = (*rows.NAMES, *prefit.NAMES)
         return (
-            super().inputs()
+            super().inputs(centred)
             | {name: partial(lambda name: self._fast_inputs[name], name) for name in fast}
             | {
                 "B": lambda: len(self.bands),
@@ -113,21 +113,17 @@ class FloodProblem(Problem):
             }
         )
 
-    def route(self) -> Route:
-        return Route(tuning.FLOOD)
+    def route(self, tuned: bool = True, marginal: bool = True) -> Route:
+        return Route(tuning.FLOOD | {"sig_figs": self.digits()})
 
     def axes(self) -> dict[str, Axis]:
         levels = self.design.areas.levels
-        outer = [
-            f"{level}={name}" for level, (_, names) in zip(levels[:-1], self.units, strict=False) for name in names
-        ]
         by_band: dict[str, Axis] = dict.fromkeys(("gamma", "shape_a", "shape_b"), ("band", self.bands))
-        return super().axes() | by_band | {"tau": ("level", levels), "alpha_outer": ("outer_area", outer)}
-
-    @property
-    def facts(self) -> list[str]:
-        counts = zip(self.design.areas.levels, self.units, strict=True)
-        return [" > ".join(f"{len(names):,} {level}" for level, (_, names) in counts)]
+        return (
+            super().axes()
+            | by_band
+            | {"tau": ("level", levels), "alpha_outer": ("outer_area", self.design.areas.outer_labels)}
+        )
 
     # ---- After sampling
 

@@ -9,7 +9,7 @@ from scipy import sparse
 from pyhedonic.arrays import Array, as_csr
 
 if TYPE_CHECKING:
-    from pyhedonic.problems.flood import FloodProblem
+    from pyhedonic.flood.problem import FloodProblem
 
 NAMES = (
     "chunking", "y_chunked", "coordinates", "directions", "group", "sales_by_area", "first_sale",
@@ -43,7 +43,7 @@ def _grouping(problem: "FloodProblem", X: Array) -> tuple[list[Array], list[Arra
 def inputs(problem: "FloodProblem") -> dict[str, Any]:
     design, order = problem.design, problem.design.order
     unit = np.r_[problem.x_sd, 1]
-    X = np.c_[problem.centred_rows()[order], np.ones(len(order))] / unit
+    X = np.c_[problem.rows()[order], np.ones(len(order))] / unit
     groups, spans = _grouping(problem, X)
     size, rank = min(_CHUNK, len(X)), max(map(len, spans))
     chunks = [-(-len(rows) // size) for rows in groups]

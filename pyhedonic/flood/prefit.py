@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import linalg, special
 
-from pyhedonic.algebra import whitening
+from pyhedonic.algebra import modes
 from pyhedonic.algebra.collapsed import Conditional, Reduction
-from pyhedonic.algebra.curves import kumaraswamy
 from pyhedonic.algebra.sums import add_by_area, noise_ratio
-from pyhedonic.algebra.whitening import Probes, Split
 from pyhedonic.arrays import Array, blocks
+from pyhedonic.flood.coefficient_map import Probes, Split, coefficient_map
+from pyhedonic.flood.kumaraswamy import kumaraswamy
 from pyhedonic.priors import as_array, scale_log_prior
 
 if TYPE_CHECKING:
-    from pyhedonic.problems.flood import FloodProblem
+    from pyhedonic.flood.problem import FloodProblem
 
 NAMES = ("Q", "log_knots", "shape_map", "curve_likelihood", "mean_impact", "scale_map", "coef_map")
 _KNOTS, _ROUNDS = 12, 4
@@ -124,7 +124,7 @@ def maps(problem: "FloodProblem") -> dict[str, Any]:
     for _ in range(_ROUNDS):
         discount = np.exp(-hats @ impacts)
         linear = _Linear(problem, discount, np.zeros((len(y), 0)))
-        scales, scale_covariance = whitening.find_mode(linear.energy, scales, unit, np.full(len(scales), 8))
+        scales, scale_covariance = modes.find_mode(linear.energy, scales, unit, np.full(len(scales), 8))
         middle = linear.conditional(scales)
         # The fitted values, with each area's mean residual shrunk by the sum of the levels' variances.
         sigma, ratios, smooth_sd = linear.parts(scales)
@@ -139,7 +139,7 @@ def maps(problem: "FloodProblem") -> dict[str, Any]:
         changes = Split.of(joint, np.arange(len(joint.mean)) > K)
         precision = (changes.precision + changes.precision.T) / 2
         curves = _Curves(problem, knots, precision, precision @ (changes.mean + impacts))
-        shapes, shape_covariance = whitening.find_mode(
+        shapes, shape_covariance = modes.find_mode(
             curves.energy, shapes, np.full(len(shapes), 0.3), np.full(len(shapes), 3)
         )
         at_knots, gamma, _ = curves.given(shapes)
@@ -149,10 +149,10 @@ def maps(problem: "FloodProblem") -> dict[str, Any]:
     information = np.diag(linear.reduce(*ratios).gram)[:K] / sigma**2
     weights = problem.tree.reduce(np.zeros((len(design.areas), 0)), linear.weights, ratios)[2]
     noise = [sigma * noise_ratio(w) for w in weights]
-    knees = np.r_[sigma / 4, noise, whitening.smooth_knees(problem.penalty.to_numpy(), information)]
+    knees = np.r_[sigma / 4, noise, modes.smooth_knees(problem.penalty.to_numpy(), information)]
     # No knee lies above its mode: that slows the mixing of a scale, and large flood fits have little ESS to spare.
-    modes = np.r_[sigma, sigma * ratios, smooth_sd]
-    scale_map = whitening.scale_map(modes, sd, np.minimum(knees, modes))
+    best = np.r_[sigma, sigma * ratios, smooth_sd]
+    scale_map = modes.scale_map(best, sd, np.minimum(knees, best))
 
     def features(x: Array, impacts: Array = fitted_at) -> Array:
         return np.r_[x[0], np.log(np.hypot(np.exp(x[0] + x[1 : L + 1]), scale_map[2, 1 : L + 1])), impacts]
@@ -175,5 +175,5 @@ def maps(problem: "FloodProblem") -> dict[str, Any]:
         "curve_likelihood": (curves.precision, curves.pull),
         "mean_impact": mean_impact,
         "scale_map": scale_map,
-        "coef_map": whitening.coefficient_map(probes, centre, ends, penalised),
+        "coef_map": coefficient_map(probes, centre, ends, penalised),
     }

@@ -1,0 +1,50 @@
+"""The mode of a few parameters, and the constants of `scales_jacobian` in models/functions/scales.stan."""
+
+from collections.abc import Callable
+from itertools import combinations
+
+import numpy as np
+from scipy import optimize
+
+from pyhedonic.arrays import Array
+
+
+def find_mode(energy: Callable[[Array], float], start: Array, unit: Array, reach: Array) -> tuple[Array, Array]:
+    """The minimum of -log density within `reach` of the start, and the covariance that its curvature gives.
+
+    `unit` is a rough standard deviation of each coordinate.
+    """
+
+    def scaled(z: Array) -> float:
+        try:
+            return energy(start + unit * z) - first
+        except np.linalg.LinAlgError:  # far out, where rounding leaves no positive definite matrix
+            return 1e15
+
+    first, box = energy(start), np.c_[-reach / unit, reach / unit]
+    options = {"eps": 1e-4, "gtol": 0.02, "ftol": 1e-9, "maxiter": 200}
+    found = optimize.minimize(scaled, np.zeros(len(start)), method="L-BFGS-B", bounds=box, options=options)
+    steps = 0.5 * np.eye(len(start))
+    up, down = (np.array([scaled(found.x + sign * step) for step in steps]) - found.fun for sign in (1, -1))
+    hessian = np.diag(up + down)
+    for a, b in combinations(range(len(start)), 2):
+        both = sum(scaled(found.x + sign * (steps[a] + steps[b])) - found.fun for sign in (1, -1))
+        hessian[a, b] = hessian[b, a] = (both - hessian[a, a] - hessian[b, b]) / 2
+    # No log or logit here has a posterior sd much above 2, however flat the mode is.
+    values, vectors = np.linalg.eigh(4 * hessian / np.outer(unit, unit))
+    return start + unit * found.x, (vectors / values.clip(0.25)) @ vectors.T
+
+
+def scale_map(mode: Array, log_sd: Array, knee: Array) -> Array:
+    """For `scales_jacobian`: each scale is knee * |sinh(centre + spread * raw)|."""
+    knee = np.minimum(knee, 2 * mode)  # any lower, and the upper tail is steep enough to diverge on
+    centre = np.arcsinh(mode / knee)
+    # A loosely determined scale reaches down to zero, and so further than its curvature suggests.
+    return np.array([centre, log_sd * np.tanh(centre) * (1 + np.minimum(log_sd, 0.7) ** 2), knee])
+
+
+def smooth_knees(penalty: Array, information: Array) -> Array:
+    """For each smooth scale, the size below which even its best-determined direction is lost in the noise."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        noise = np.where(penalty > 0, penalty / information.clip(1e-300)[:, None], np.inf)
+    return np.sqrt(noise.min(axis=0, initial=np.inf))

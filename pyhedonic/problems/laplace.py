@@ -1,0 +1,88 @@
+"""Draws from the pre-fit's approximation, with no Stan; and the priors that those draws contradict."""
+
+import numpy as np
+from scipy import special, stats
+from scipy.stats import qmc
+
+from pyhedonic.arrays import Array
+from pyhedonic.priors import Beta, Gamma, HalfT, Normal, Prior, listed
+from pyhedonic.problems.prefit import NOISE, Prefit
+from pyhedonic.problems.routes import Variables
+
+# Values of the variance parameters, each with its exact conditional. They are spread a little wider than the curvature.
+_POINTS, _WIDER = 256, 1.2
+_CONFLICT = 4.0  # in sds
+
+
+def _weights(log_ratio: Array) -> Array:
+    """Importance weights, tempered until a quarter of the points count."""
+    for power in np.linspace(1, 0, 21):
+        weights = special.softmax(power * log_ratio)
+        if weights @ weights < 4 / len(weights):
+            break
+    return weights
+
+
+def draws(prefit: Prefit, count: int, seed: int, size: int = _POINTS) -> Variables:
+    """A row a draw, for centred X. The variance parameters are normal around their mode, and then reweighted."""
+    mode, rng = prefit.mode, np.random.default_rng(seed)
+    z = special.ndtri(qmc.Sobol(mode.used.sum() + 1, seed=rng).random(size).clip(1e-4, 1 - 1e-4))
+    points, wider = np.tile(mode.x, (size, 1)), _WIDER ** min(1, 3 / mode.used.sum())
+    points[:, mode.used] += wider * z[:, 1:] @ np.linalg.cholesky(mode.covariance[np.ix_(mode.used, mode.used)]).T
+    points = points.clip(mode.x - 7, mode.x + 7)
+    weights = _weights(np.sum(z[:, 1:] ** 2, axis=1) / 2 - [mode.energy(x) for x in points])
+    counts = np.bincount(np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) / count), minlength=size)
+    variables: Variables = {}
+    places = np.split(rng.permutation(count), np.cumsum(counts))
+    for x, tail, place in zip(points, z[:, 0], places, strict=False):
+        if not len(place):
+            continue
+        at = mode.variances(x)
+        named = mode.problem.named(*mode.draws(at, len(place), rng))
+        scales = {"sigma": at.noise, "tau": at.tau, "rho": at.rho} | at.scales
+        if prefit.tails:
+            (_, log_nu), joint = prefit.tails
+            slope = joint[0, 1] / np.sqrt(joint[1, 1])
+            stretch = np.sqrt((joint[0, 0] - slope**2) * 2 * mode.collapsed.moments.count)
+            noise = np.exp(mode.x[NOISE] + stretch * (x[NOISE] - mode.x[NOISE]) + slope * tail)
+            nu = 1 + np.exp(log_nu + np.sqrt(joint[1, 1]) * tail)
+            scales |= {"sigma": noise * np.sqrt((nu + 1) / (nu + 3)), "nu": nu}
+        for name, value in scales.items():
+            if name in mode.priors:
+                value = np.squeeze(value) if isinstance(mode.priors[name], Prior) else np.asarray(value)
+                named[name] = np.multiply.outer(value, np.ones(len(place)))
+        for name, values in named.items():
+            variables.setdefault(name, np.empty((*values.shape[:-1], count)))[..., place] = values
+    return {name: np.moveaxis(values, -1, 0) for name, values in variables.items()}
+
+
+def _distance(prior: Prior, values: Array) -> float:
+    """How many sds the data's estimate lies from the prior."""
+    if isinstance(prior, Normal):
+        spread = stats.median_abs_deviation(values, scale="normal")
+        return float(abs(np.median(values) - prior.mean) / np.hypot(prior.sd, spread))
+    if isinstance(prior, HalfT):  # a wide one is only vague
+        return float(-special.ndtri(np.mean(stats.t.sf(values / prior.scale, prior.df))))
+    assert isinstance(prior, Beta | Gamma)
+    family = stats.beta(prior.a, prior.b) if isinstance(prior, Beta) else stats.gamma(prior.shape, 0, 1 / prior.rate)
+    return float(-special.ndtri(min(np.mean(family.cdf(values)), np.mean(family.sf(values)))))
+
+
+def conflicts(prefit: Prefit) -> list[str]:
+    """A note on each of the user's priors that the data contradict, given a pre-fit under the default ones."""
+    problem, notes = prefit.mode.problem, []
+    estimates = draws(prefit, 400, 0, size=16)
+    for name, given in problem.priors.items():
+        labels = [name] if isinstance(given, Prior) else [f"{name}[{term}]" for term in given]
+        pairs = zip(labels, listed(problem.priors, name), listed(prefit.mode.priors, name), strict=True)
+        for k, (label, prior, default) in enumerate(pairs):
+            values = scaled = estimates[name].reshape(400, -1)[:, k]
+            if name == "rho" and (spatial := problem.effects.spatial):
+                scaled = special.expit(spatial.logit(values))
+            if prior != default and _distance(prior, scaled) > _CONFLICT:
+                at = " at the mean of the sale terms" * (name == "intercept")
+                notes.append(
+                    f"The data contradict the prior {prior} for {label}: by themselves they put it near "
+                    f"{np.median(values):.4g}{at}. Other parameters will take up the gap. Check the prior's units."
+                )
+    return notes

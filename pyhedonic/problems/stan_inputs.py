@@ -1,0 +1,261 @@
+"""What the area programs need beyond the model's data: the constants of their change of variables, and fewer rows."""
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+
+from pyhedonic.algebra import modes
+from pyhedonic.algebra.change_of_variables import ChangeOfVariables, Gaussian, Group
+from pyhedonic.algebra.fields import SAR
+from pyhedonic.algebra.moments import Moments
+from pyhedonic.arrays import Array
+from pyhedonic.problems.prefit import NOISE, OTHERS, RATIO, RHO, Mode, Prefit
+
+NAMES = (
+    "sizes", "hyper_map", "centre", "conditional_map", "mode_map", "stretch_map", "dense_map", "diagonal_map",
+    "sparse_map", "inverse_counts", "typical_ratios",
+)  # fmt: skip
+# tau is loose past this sd of its log, which is about 25 effective parameters.
+LOOSE = 0.15
+# A smaller block's is loose only if it may well fall to this share of its mode.
+_FALL = 0.3
+# Blocks get dense columns while all the unknowns number no more than this; or this, for a loose block.
+_DENSE, DENSE_IF_LOOSE = 120, 1000
+_EIGENVALUE_BINS = 8
+# Places among Stan's `precision_weights`.
+_CONSTANT, _DATA, _AREA, _OTHERS = 0, 1, [2, 3, 4], 5
+
+
+def fewer_rows(moments: Moments) -> dict[str, Any]:
+    """Rows with the sales' normal likelihood: each area's mean, and a few around one of them for the within scatter."""
+    (J, K), host = moments.X_mean.shape, int(moments.n.argmax())
+    share = moments.n[host] / (K + 3)
+    means = np.c_[moments.X_mean + moments.x_mean, moments.y_mean]
+    rows = np.r_[means, means[host] + linalg.helmert(K + 2).T @ moments.within / np.sqrt(share)]
+    count = np.r_[np.where(np.arange(J) == host, share, moments.n), np.full(K + 2, share)]
+    area = np.r_[np.arange(J), np.full(K + 2, host)]
+    return {"N": len(rows), "y": rows[:, -1], "X": rows[:, :-1], "area": area + 1, "count": count}
+
+
+def follows_rho(mode: Mode) -> bool:
+    """Whether rho is loose, and most areas' effects rest more on their neighbours than on their own sales."""
+    if not (spatial := mode.effects.spatial) or mode.sd[RHO] < 0.3:
+        return False
+    return bool(np.mean(mode.collapsed.moments.n * mode.best.ratio**2 < spatial.diagonal(mode.best.rho)) > 0.5)
+
+
+def terms_bend(mode: Mode) -> bool:
+    """Whether the effects also rest on area terms that pass through a filter with that rho."""
+    return mode.effects.filtered and bool(mode.problem.area_columns.size) and follows_rho(mode)
+
+
+class _Unknowns:
+    """The model's Gaussian unknowns, coefficients first, as pieces under Stan's `precision_weights`."""
+
+    def __init__(self, mode: Mode, integrate_u: bool) -> None:
+        self.mode, self.collapsed, self.at = mode, mode.collapsed, mode.best
+        self.coef, effects = mode.means()
+        self.x, self.P = np.r_[self.coef, effects[: 0 if integrate_u else None]], len(self.coef)
+        self.D, modal = len(self.x), np.exp(mode.x[OTHERS])
+        falls = [share[values < _FALL * top].sum() for (values, share), top in zip(mode.profiles, modal, strict=True)]
+        self.loose = np.array(falls) > 0.005
+        self.pieces: list[Any] = [sparse.csr_array((self.D, self.D))] * _OTHERS
+        self.weights, self.pulls = [1.0, self.at.noise**-2, 0.0, 0.0, 0.0], [np.zeros(self.D)] * _OTHERS
+        self.groups: list[Group] = []
+        self.inverse_counts, self.typical_ratios = np.zeros(3), np.zeros(0)
+        self._sales(integrate_u)
+        self._outer_levels()
+        self._coefficients()
+        if mode.effects.random and not integrate_u:
+            self._area_effects()
+
+    def _padded(self, matrix: Any) -> sparse.csr_array:
+        matrix = sparse.csr_array(matrix)
+        matrix.resize((self.D, self.D))
+        return matrix
+
+    def _sales(self, integrate_u: bool) -> None:
+        collapsed, n = self.collapsed, self.collapsed.moments.n
+        contrast, B = np.r_[collapsed.pilot - self.coef, 1], collapsed.outside[:, :-1]
+        A = collapsed.A[:, : self.D - self.P]
+        residual = collapsed.outside @ contrast - A @ self.x[self.P :]
+
+        def between(weight: Array) -> tuple[sparse.csr_array, Array]:
+            cross = sparse.csr_array(A.T @ (weight[:, None] * B))
+            parts = [[sparse.csr_array(B.T @ (weight[:, None] * B)), cross.T], [cross, A.T @ (A * weight[:, None])]]
+            return sparse.block_array(parts, format="csr"), np.r_[(weight * residual) @ B, (weight * residual) @ A]
+
+        piece, pull = between(0 * n if integrate_u else n)
+        self.pieces[_DATA] = piece + self._padded(collapsed.within[:-1, :-1])
+        self.pulls[_DATA] = pull + np.pad((collapsed.within @ contrast)[:-1], (0, self.D - self.P))
+        if integrate_u:  # an area's mean then has a variance of its own, for which three typical counts stand
+            sold = np.flatnonzero(n)[np.argsort(n[n > 0], kind="stable")]
+            for k, areas in enumerate(np.array_split(sold, 3)):
+                self.inverse_counts[k] = np.mean(1 / n[areas]) if len(areas) else 1
+                self.weights[_AREA[k]] = 1 / (self.at.tau**2 + self.at.noise**2 * self.inverse_counts[k])
+                weight = np.zeros(len(n))
+                weight[areas] = 1 / (self.at.tau**2 + self.at.noise**2 / n[areas]) / self.weights[_AREA[k]]
+                self.pieces[_AREA[k]], self.pulls[_AREA[k]] = between(weight)
+
+    def _add(self, members: Array | slice, precision: Array | float, scale: float) -> int:
+        """A piece of independent priors around zero."""
+        diagonal = np.zeros(self.D)
+        diagonal[members] = precision
+        self.pieces.append(sparse.diags_array(diagonal, format="csr"))
+        self.weights.append(scale**-2)
+        self.pulls.append(-diagonal * self.x)
+        return len(self.pieces) - 1
+
+    def _outer_levels(self) -> None:
+        for k, scale in enumerate(self.at.scales["tau_outer"]):
+            members = self.P + np.r_[self.collapsed.spans[k]]
+            self.groups.append(Group(members, [self._add(members, 1, scale)], self.loose[k]))
+
+    def _coefficients(self) -> None:
+        problem, at, first = self.mode.problem, self.at, len(self.pieces)
+        penalty = problem.penalty.to_numpy()
+        for column, scale in zip(penalty.T, at.scales["smooth_sd"], strict=True):
+            self._add(slice(len(column)), column, scale)
+        # A tensor product's columns shrink with different margins, and so make several groups.
+        for pattern in sorted({tuple(row) for row in penalty > 0 if row.any()}):
+            members, own = np.flatnonzero(((penalty > 0) == pattern).all(axis=1)), first + np.flatnonzero(pattern)
+            loose = bool(self.loose[own - _OTHERS].any())
+            self.groups.append(Group(members, own.tolist(), loose, apart=loose and len(own) > 1))
+        mean, precision = self.mode.prior(at)
+        if (vectors := problem.effects.eigenvectors) and problem.effects.shrunk:
+            ratios, start = np.abs(vectors.ratios), self.P - 1 - len(vectors.names)
+            bins = np.array_split(np.argsort(-ratios, kind="stable"), min(_EIGENVALUE_BINS, len(ratios)))
+            self.typical_ratios = np.array([np.exp(np.log(ratios[some]).mean()) for some in bins])
+            scales = at.scales["omega"] * self.typical_ratios ** at.scales["kappa"].clip(0, 15)
+            for members, scale in zip((start + np.sort(some) for some in bins), scales, strict=True):
+                self.groups.append(Group(members, [self._add(members, precision[members] * scale**2, scale)], True))
+        free = np.setdiff1d(np.arange(self.P), np.concatenate([[-1], *(group.members for group in self.groups)]))
+        fixed = np.zeros(self.D)
+        fixed[free] = precision[free]
+        self.pieces[_CONSTANT] = sparse.diags_array(fixed, format="csr")
+        self.pulls[_CONSTANT] = fixed * (np.pad(mean, (0, self.D - self.P)) - self.x)
+        self._free = Group(free, _AREA, False)
+
+    def _area_effects(self) -> None:
+        collapsed, field, at = self.collapsed, self.collapsed.blocks[-1].field, self.at
+        members = self.P + np.r_[collapsed.spans[-1]]
+        own = sparse.eye_array(self.D, format="csr")[members]
+        pieces = [own.T @ piece @ own for piece in field.pieces]
+        if collapsed.inside is not None:
+            assert isinstance(field, SAR)
+            inside = sparse.csr_array(collapsed.inside[:, :-1])
+            inside.resize(own.shape)
+            level, lag = own + inside, field.graph @ own
+            pieces = [level.T @ level, -(level.T @ lag + lag.T @ level), pieces[2]]
+        self.weights[2:5] = [(at.rho**k if self.mode.effects.spatial else 1) / at.tau**2 for k in range(3)]
+        for k, piece in zip(_AREA, pieces, strict=False):
+            self.pieces[k], self.pulls[k] = sparse.csr_array(piece), -(piece @ self.x)
+        # Loose effects follow no other unknown. Where some need them to, tau must be looser to count.
+        needed = self.mode.sizes["tau_outer"] or terms_bend(self.mode)
+        self.groups.append(Group(members, _AREA, self.mode.sd[RATIO] > LOOSE * (2 if needed else 1)))
+
+    def gaussian(self) -> Gaussian:
+        dense, spatial, last = self.P, self.mode.effects.spatial, self.groups[-1:]
+        for group in (group for group in self.groups if group.members[0] >= self.P):
+            changeable = group.loose or (group is last[0] and follows_rho(self.mode))
+            if group.members[0] == dense and group.members[-1] < (DENSE_IF_LOOSE if changeable else _DENSE):
+                dense = int(group.members[-1]) + 1
+        start, tilted, anchored = np.eye(self.D, dense), np.array(self.weights), None
+        if spatial:
+            # As rho nears its bound, the intercept is free to move against a constant in the effects.
+            tilted[_AREA] -= 0.3 * spatial.bounds[1] ** np.arange(3) / self.at.tau**2
+            if last[0].loose and (inside := self.collapsed.inside) is not None:
+                assert isinstance(spatial, SAR)
+                start[last[0].members, : self.P] = -spatial.filter.factor(1, -self.at.rho).solve(inside[:, :-1])
+            elif not last[0].loose and dense < self.D:
+                start[last[0].members, anchored := self.P - 1] = -1
+        groups = [*self.groups, self._free]
+        return Gaussian(
+            self.pieces, np.array(self.weights), tilted, self.x, np.column_stack(self.pulls), groups, start, anchored
+        )
+
+    def to_stan(self) -> sparse.csr_array:
+        """Stan's intercept is for raw X, and its spatial programs have alpha in place of the last block."""
+        collapsed, x_mean = self.collapsed, self.collapsed.moments.x_mean
+        head = sparse.eye_array(self.D, format="lil")
+        head[self.P - 1, : len(x_mean)] = -x_mean
+        if not self.mode.effects.spatial:
+            return sparse.csr_array(head)
+        terms = collapsed.outside[:, :-1].copy()
+        terms[:, : len(x_mean)] = -x_mean
+        alpha = sparse.hstack([sparse.csr_array(terms), collapsed.A])
+        return sparse.csr_array(sparse.vstack([sparse.csr_array(head)[: -len(terms)], alpha]))
+
+
+def _pooling(mode: Mode) -> tuple[float, float]:
+    """The ratio at which tau is lost in the noise, and how far the noise gives way to tau.
+
+    They match the log-determinant near the mode to `give` N log(ratio^2 + knee^2), as it is for equal counts.
+    """
+    centre, step = mode.x.copy(), 0.02 * np.eye(len(mode.x))[RATIO]
+    centre[RATIO] = np.log(ratio := max(mode.best.ratio, 0.03 * mode.noise_ratio))
+    rise = np.diff([mode.reduce(mode.variances(centre + k * step)).log_det for k in (-1, 0, 1)]).clip(1e-300)
+    share = float(np.clip(1 - np.log(rise[1] / rise[0]) / 0.04, 1e-4, 0.999))
+    return ratio * np.sqrt(1 / share - 1), min(1, rise.mean() / 0.04 / share / mode.collapsed.moments.count)
+
+
+def _hyper_map(prefit: Prefit, knees: Array) -> Array:
+    """For `hyperparameters_jacobian`. `knees` are those of the other scales, as shares of their modes."""
+    mode, axes = prefit.mode, np.eye(len(prefit.mode.x))
+    knee, give = _pooling(mode) if mode.effects.random else (1.0, 0.0)
+
+    def pooled(x: Array) -> float:
+        return float(np.log(np.hypot(np.exp(x[RATIO]) * mode.effects.random, knee)))
+
+    # Stan's coordinates are the search's less a multiple of the log pooled ratio, which takes their correlation away.
+    covariance, rate, slopes = mode.covariance, mode.best.ratio**2 / (mode.best.ratio**2 + knee**2), -give * axes[NOISE]
+    if mode.effects.spatial:  # where tau is loose, the curvature at the mode says little of this
+        variance = covariance[RATIO, RATIO]
+        slopes[RHO] = covariance[RATIO, RHO] / variance / rate / (1 + (variance / 0.16) ** 2)
+    shear = axes - np.outer(slopes * rate, axes[RATIO])
+    centre, sd = mode.x - slopes * pooled(mode.x), np.sqrt(np.diag(shear @ covariance @ shear.T))
+    table, tail_rows = np.zeros((len(sd), 6)), np.zeros((0, 6))
+    if prefit.tails:
+        (_, log_nu), joint = prefit.tails
+        tail_rows = np.array([[log_nu, np.sqrt(joint[1, 1]), 0, 0, 0, 0]])
+        table[NOISE, 5] = joint[0, 1] / np.sqrt(joint[1, 1])
+        sd[NOISE] *= np.sqrt((joint[0, 0] - table[NOISE, 5] ** 2) * 2 * mode.collapsed.moments.count)
+    values = np.exp(centre)
+    table[:, :3] = modes.scale_map(values, sd, np.r_[values[NOISE] / 4, mode.noise_ratio, 1, knees * values[OTHERS]]).T
+    for row, (scales, share) in zip(table[OTHERS], mode.profiles, strict=True):
+        x = np.arcsinh(scales / row[2])
+        # The density is even in x. Where it is still high at zero, the two halves are one.
+        density = share / np.gradient(x)
+        joined = density[0] > 0.02 * density.max()
+        row[0] = 0 if joined else share @ x
+        row[1] = 1.1 * np.sqrt(share @ (x - row[0]) ** 2)
+    table[:, 3], table[NOISE, 4] = slopes, knee
+    if mode.effects.spatial:
+        # The skew takes the cubic term out of the log density, which has a long tail towards rho = 1.
+        below, above = (mode.energy(mode.x + sign * sd[RHO] * axes[RHO]) for sign in (-1, 1))
+        skew = np.clip(2 * (below - above), -0.5, 0.5)
+        table[RHO, :3] = centre[RHO] + skew * sd[RHO] / 2, sd[RHO], skew
+    order = [k for k in (NOISE, RATIO, *range(len(sd))[OTHERS], RHO) if mode.used[k]]
+    return np.r_[table[order], tail_rows]
+
+
+def change_of_variables(prefit: Prefit, integrate_u: bool) -> dict[str, Any]:
+    unknowns, sizes = _Unknowns(prefit.mode, integrate_u), prefit.mode.sizes
+    gaussian = unknowns.gaussian()
+    change = ChangeOfVariables.of(gaussian)
+    knees = [
+        change.knee(gaussian, piece) for piece in range(_OTHERS, _OTHERS + sizes["tau_outer"] + sizes["smooth_sd"])
+    ]
+    if prefit.mode.effects.shrunk:
+        knees += [
+            min(change.knee(gaussian, piece) for piece in range(_OTHERS + len(knees), len(gaussian.pieces))),
+            1e-3,
+        ]
+    inputs = change.inputs(unknowns.to_stan(), unknowns.x) | {"hyper_map": _hyper_map(prefit, np.array(knees))}
+    counts = len(inputs["hyper_map"]), *change.precisions.shape, change.dense.shape[1], change.modes.shape[1]
+    return inputs | {
+        "sizes": [*counts, len(inputs["sparse_map"][0])],
+        "inverse_counts": unknowns.inverse_counts,
+        "typical_ratios": unknowns.typical_ratios,
+    }
