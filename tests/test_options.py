@@ -8,6 +8,7 @@ import pytest
 import xarray as xr
 from cases import AREA_MODELS, awkward, case, draw_of, fitted, flat, nested, z_scores
 from dense import Dense
+from libpysal.graph import Graph
 from scipy import special, stats
 
 import pyhedonic as ph
@@ -63,8 +64,15 @@ def test_every_answer_is_finite_under_every_option(name, errors):
 def test_options_that_make_no_sense_are_refused():
     with pytest.raises(ph.InputError, match="Use 'hsar' for normal"):
         ph.zoo.HSARRobust(errors="normal")
+    given = nested("hsar")
+    fit = ph.fit("hedonic", "log(price) ~ x1", given.sales, method="laplace")
     with pytest.raises(ph.InputError, match="in one area"):
-        ph.fit("hedonic", "log(price) ~ x1", case("hedonic").sales, method="laplace").loo(by="area")
+        fit.loo(by="area")
+    with pytest.raises(ph.InputError, match="no use for `areas`"):
+        fit.predict(given.sales, given.areas)
+    with pytest.raises(ph.InputError, match="Nested areas on a graph need `areas`"):
+        graph = Graph.build_contiguity(given.areas.set_index("area"))
+        ph.fit("hsar", "log(price) ~ x1", given.sales, area=["ward", "area"], weights=graph, method="laplace")
     with pytest.raises(ph.InputError, match="split='areas' needs `area`"):
         ph.accuracy.backtest("hedonic", "log(price) ~ x1", case("hedonic").sales, split="areas")
 

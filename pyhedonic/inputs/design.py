@@ -152,6 +152,8 @@ def build(
     if len(sales) < 3:
         raise InputError(f"There are {len(sales)} sales, and a fit needs at least 3.")
     if areas is None and needs_graph and not isinstance(graph, str) and not parsed.area.columns:
+        if len(levels) > 1:
+            raise InputError(f"Nested areas on a graph need `areas`: a row for each of its ids, with {some(levels)}.")
         areas = pd.DataFrame({levels[-1]: graph.ids})
     if areas is not None:
         _require_sides(parsed, sales, columns.require_table(areas, "areas"), levels)

@@ -81,6 +81,8 @@ class Targets:
         if not len(table):
             raise InputError("There are no rows to value. Check the filter that selected them.")
         if areas is not None:
+            if levels == [area_input.WHOLE]:
+                raise InputError("This fit was made with no `area`, so it has no use for `areas`. Leave them out.")
             needed = design.formula.area.columns
             given = area_input.from_table(design.named(areas, "areas"), levels, needed, design.areas.table)
         self.table = _placed(table, levels, [design.areas, *filter(None, [given])])
