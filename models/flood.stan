@@ -14,7 +14,7 @@ functions {
 }
 data {
   // Sales, in chunks that are padded with rows of zeros. X is centred.
-  int<lower=1> N;                            // sales
+  int<lower=1> fitted;                       // sales
   int<lower=1> J;                            // innermost areas
   int<lower=0> K;                            // sale terms
   array[4] int<lower=1> chunking;            // chunks, rows in each, groups, directions in each
@@ -22,7 +22,7 @@ data {
   array[chunking[1]] matrix[chunking[2], chunking[4]] coordinates;  // [X 1]: see sale_values()
   matrix[chunking[3] * chunking[4], K + 1] directions;
   array[chunking[1]] int<lower=1> group;
-  array[N] int<lower=1> sales_by_area;       // rows, listed area by area
+  array[fitted] int<lower=1> sales_by_area;  // rows, listed area by area
   array[J + 1] int<lower=1> first_sale;      // where each area begins in that list
 
   // Exposure: see total_impact()
@@ -39,6 +39,15 @@ data {
   array[U] int<lower=0, upper=U> parent;     // 0 at the outermost level
   array[L + 1] int<lower=1> level_start;
   array[U - J + 1] int<lower=1> first_child;
+
+  // The rows for which log_lik and y_rep are wanted
+  int<lower=0> N;
+  vector[N] y;
+  matrix[N, K] X;
+  array[N] int<lower=1, upper=J> area;
+  matrix<lower=0, upper=1>[N, B] exposure;
+  int<lower=0, upper=1> keep_log_lik;
+  int<lower=0, upper=1> keep_y_rep;
 
   // Priors
   array[2] real intercept_prior;             // mean, sd
@@ -119,7 +128,7 @@ model {
     group_sums(discount .* residual, rows(y_chunked), sales_by_area, first_sale) / square(sigma),
     group_sums(square(discount), rows(y_chunked), sales_by_area, first_sale) / square(sigma),
     tau, level_start, first_child);
-  target += -N * log(sigma) - 0.5 * dot_self(residual) / square(sigma) + nested_gain(pull, spread);
+  target += -fitted * log(sigma) - 0.5 * dot_self(residual) / square(sigma) + nested_gain(pull, spread);
 
   gamma ~ exponential(1 / lambda);
   shape_a ~ gamma(7, rate_a);
@@ -131,7 +140,7 @@ model {
 
   // These priors are on the scale of the prices paid: at the sales' average discount, g. On the unflooded
   // scale their width alone would favour large discounts wherever the data say little.
-  real g = exp(-sum(impact) / N);
+  real g = exp(-sum(impact) / fitted);
   vector[K] precision = prior_precision(beta_precision, penalty, g * smooth_sd);
   g * intercept ~ normal(intercept_prior[1], intercept_prior[2]);
   g * beta ~ normal(beta_mean, inv_sqrt(precision));
@@ -142,6 +151,7 @@ model {
 generated quantities {
   vector[J] alpha;
   vector[U - J] alpha_outer;
+  real log_effects;
   {
     vector[K + 1] coef = append_row(beta, intercept);
     vector[rows(y_chunked)] impact = total_impact(gamma, shape_a, shape_b, log_share, share_start, shares_of);
@@ -156,5 +166,21 @@ generated quantities {
     vector[U] effect = intercept + nested_rng(pull, spread, parent);
     alpha = tail(effect, J);
     alpha_outer = head(effect, U - J);
+    log_effects = 0;
+    for (u in 1:U) {
+      log_effects += normal_lpdf(effect[u] | parent[u] > 0 ? effect[parent[u]] : intercept, spread[u]);
+    }
+  }
+  vector[keep_log_lik ? N : 0] log_lik;
+  vector[keep_y_rep ? N : 0] y_rep;
+  for (i in 1:max(rows(log_lik), rows(y_rep))) {
+    real impact = dot_product(gamma, 1 - pow(1 - pow(exposure[i]', shape_a), shape_b));
+    real mu = (dot_product(X[i], beta) + alpha[area[i]]) * exp(-impact);
+    if (keep_log_lik) {
+      log_lik[i] = normal_lpdf(y[i] | mu, sigma);
+    }
+    if (keep_y_rep) {
+      y_rep[i] = normal_rng(mu, sigma);
+    }
   }
 }

@@ -10,47 +10,9 @@ functions {
   #include functions/sales.stan
 }
 data {
-  // Sales
-  int<lower=1> N;                            // rows
-  int<lower=1> J;                            // areas
-  int<lower=0> K;                            // sale terms
-  vector[N] y;
-  matrix[N, K] X;
-  row_vector[K] X_centre;                    // its column means
-  array[N] int<lower=1, upper=J> area;
-  vector<lower=0>[N] count;                  // sales that each row stands for
-  int<lower=0, upper=1> t_errors;            // else the errors are normal
+  #include blocks/sales_data.stan
 
-  // Areas. Z is centred.
-  int<lower=0> M;                            // area terms
-  matrix[J, M] Z;
-  int<lower=0> O;                            // outer levels
-  int<lower=0> U;                            // their units
-  array[U] int<lower=1, upper=O> level;
-  array[O, J] int<lower=1, upper=U> enclosing;
-
-  // Priors
-  array[2] real intercept_prior;             // mean and sd, at X_centre
-  vector[K] beta_mean;
-  vector<lower=0>[K] beta_precision;         // zero where a smooth's penalty stands in
-  int<lower=0> S;                            // smooth scales
-  matrix<lower=0>[K, S] penalty;
-  array[2] vector[M] gamma_prior;            // mean, sd
-  array[2] real sigma_prior;                 // degrees of freedom, scale
-  array[2] vector[O] tau_outer_prior;
-  array[2] vector[S] smooth_sd_prior;
-  array[2] real nu_prior;                    // shape, rate
-
-  // Pre-fit: constants of functions/change_of_variables.stan, which cannot alter the posterior
-  array[6] int<lower=0> sizes;
-  matrix[sizes[1], 6] hyper_map;
-  array[2] matrix[sizes[2], sizes[3]] conditional_map;
-  vector[sizes[2]] centre;
-  matrix[sizes[2], sizes[5]] mode_map;
-  array[2] matrix[sizes[5], sizes[3]] stretch_map;
-  matrix[sizes[2], sizes[4]] dense_map;
-  vector[sizes[2]] diagonal_map;
-  tuple(vector[sizes[6]], array[sizes[6]] int, array[sizes[2] + 1] int) sparse_map;
+  #include blocks/prefit_data.stan
 }
 parameters {
   vector[sizes[1]] hyper_raw;
@@ -99,4 +61,6 @@ model {
 }
 generated quantities {
   vector[J] alpha = nested(intercept, u_outer, enclosing, J) + Z * gamma;
+  real log_effects = normal_lpdf(u_outer | 0, tau_outer[level]);
+  #include blocks/sale_quantities.stan
 }

@@ -11,20 +11,9 @@ functions {
   #include functions/spatial.stan
 }
 data {
-  // Sales
-  int<lower=1> N;                            // rows
-  int<lower=1> J;                            // areas
-  int<lower=0> K;                            // sale terms
-  vector[N] y;
-  matrix[N, K] X;
-  row_vector[K] X_centre;                    // its column means
-  array[N] int<lower=1, upper=J> area;
-  vector<lower=0>[N] count;                  // sales that each row stands for
-  int<lower=0, upper=1> t_errors;            // else the errors are normal
+  #include blocks/sales_data.stan
 
-  // Areas. Z is centred.
-  int<lower=0> M;                            // area terms
-  matrix[J, M] Z;
+  // This model's own
   int<lower=0> L;                            // lagged area terms
   matrix[J, L] WZ;
   int<lower=0> W_links;
@@ -32,36 +21,11 @@ data {
   array[2] real rho_bounds;
   int<lower=1> T;
   vector[T] log_det_series;                  // Chebyshev series of the log-determinant
-  int<lower=0> O;                            // outer levels
-  int<lower=0> U;                            // their units
-  array[U] int<lower=1, upper=O> level;
-  array[O, J] int<lower=1, upper=U> enclosing;
-
-  // Priors
-  array[2] real intercept_prior;             // mean and sd, at X_centre
-  vector[K] beta_mean;
-  vector<lower=0>[K] beta_precision;         // zero where a smooth's penalty stands in
-  int<lower=0> S;                            // smooth scales
-  matrix<lower=0>[K, S] penalty;
-  array[2] vector[M] gamma_prior;            // mean, sd
-  array[2] vector[L] theta_prior;
-  array[2] real sigma_prior;                 // degrees of freedom, scale
-  array[2] real tau_prior;
-  array[2] vector[O] tau_outer_prior;
-  array[2] vector[S] smooth_sd_prior;
-  array[2] real nu_prior;                    // shape, rate
+  array[2] vector[L] theta_prior;            // mean, sd
+  array[2] real tau_prior;                   // degrees of freedom, scale
   array[2] real rho_prior;                   // beta shapes
 
-  // Pre-fit: constants of functions/change_of_variables.stan, which cannot alter the posterior
-  array[6] int<lower=0> sizes;
-  matrix[sizes[1], 6] hyper_map;
-  array[2] matrix[sizes[2], sizes[3]] conditional_map;
-  vector[sizes[2]] centre;
-  matrix[sizes[2], sizes[5]] mode_map;
-  array[2] matrix[sizes[5], sizes[3]] stretch_map;
-  matrix[sizes[2], sizes[4]] dense_map;
-  vector[sizes[2]] diagonal_map;
-  tuple(vector[sizes[6]], array[sizes[6]] int, array[sizes[2] + 1] int) sparse_map;
+  #include blocks/prefit_data.stan
 }
 parameters {
   vector[sizes[1]] hyper_raw;
@@ -119,4 +83,9 @@ model {
   if (t_errors) {
     nu ~ gamma(nu_prior[1], nu_prior[2]);
   }
+}
+generated quantities {
+  real log_effects = sar_lpdf(alpha | nested(intercept, u_outer, enclosing, J), Z * gamma + WZ * theta, tau, rho, W)
+                     + log_det(rho, rho_bounds, log_det_series) + normal_lpdf(u_outer | 0, tau_outer[level]);
+  #include blocks/sale_quantities.stan
 }

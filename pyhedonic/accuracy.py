@@ -154,6 +154,9 @@ def backtest(
         splits = {fold: rows for fold, rows in splits.items() if usable[period][rows[0]].nunique() > 1}
         if not splits:
             raise InputError(f"A term in {period!r} needs two periods to fit and one to predict. Widen `window`.")
+    if areas is None and model.stan_file and levels:  # its program needs an effect for every held-out area
+        areas = pd.concat([table.reset_index(drop=True) for table in (design.areas.paths, design.areas.table)], axis=1)
+        areas = areas.loc[:, ~areas.columns.duplicated()]
     jobs = {fold: {"sales": usable[fitted]} for fold, (fitted, _) in splits.items()}
     batch = fit_many(jobs, model=model, formula=formula, areas=areas, area=area, seed=seed, **options)
     for fold, reason in batch.errors.items():

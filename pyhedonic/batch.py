@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import BrokenExecutor, as_completed
 from contextlib import closing
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -191,7 +191,9 @@ def fit_many(
         except InputError as error:
             outcomes[name] = _reason(error)
             continue
-        if name in files and (saved := _attempt(storage.load, files[name])[0]):
+        if name in files and (
+            saved := _attempt(partial(storage.load, stan_file=job["model"].stan_file), files[name])[0]
+        ):
             outcomes[name] = saved
         else:
             pending[name] = job

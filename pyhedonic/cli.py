@@ -62,9 +62,10 @@ def _require_output(out: Path, *inputs: str | Path | None) -> None:
         raise InputError(f"{out} is also an input, and would be overwritten. Choose another --out.")
 
 
-def _load(files: list[Path]) -> dict[str, Any]:
+def _load(files: list[Path], first_program: Path | None = None) -> dict[str, Any]:
     names = [file.stem for file in files]
-    return dict(zip(names if len(set(names)) == len(names) else map(str, files), map(ph.load, files), strict=True))
+    fits = [ph.load(files[0], first_program), *map(ph.load, files[1:])]
+    return dict(zip(names if len(set(names)) == len(names) else map(str, files), fits, strict=True))
 
 
 def _rows_for(fitted: Any, source: str | None, **options: Any) -> Any:
@@ -168,6 +169,8 @@ def fit(
     exposure: Annotated[list[str] | None, Option(help="Flood models: the columns of flooded shares.")] = None,
     floor_area: Annotated[str | None, Option(help="Flood models: the column of floor areas.")] = None,
     stan_file: Annotated[Path | None, Option(help="A Stan program of your own.")] = None,
+    columns: Annotated[list[str] | None, Option(help="Columns of the sales to pass to it by name.")] = None,
+    prior_only: Annotated[bool, Option("--prior-only", help="Draw from the priors alone.")] = False,
     same_equations: Annotated[bool | None, Option("--same-equations", help="It keeps the stock equations.")] = None,
     drop_invalid: Annotated[bool, Option("--drop-invalid", help="Drop and count unusable sales.")] = False,
     fill_areas: Annotated[bool, Option("--fill-areas", help="Fill missing area terms from neighbours.")] = False,
@@ -192,6 +195,7 @@ def fit(
         "select": select,
         "threshold": threshold,
         "exposure": _split(exposure) or None,
+        "columns": _split(columns) or None,
     }
     chosen = _model(
         model, options | {"floor_area": floor_area, "stan_file": stan_file, "same_equations": same_equations}
@@ -209,7 +213,7 @@ def fit(
         fitted = ph.fit(
             chosen, formula, rows, table, area=levels or None, weights=weights, row_standardize=row_standardize,
             priors=_priors(prior), drop_invalid=drop_invalid, fill_areas=fill_areas, chains=chains, draws=draws,
-            method=method, marginal=marginal, seed=seed, **sampler,
+            method=method, marginal=marginal, prior_only=prior_only, seed=seed, **sampler,
         )  # fmt: skip
     fitted.save(out)
     print(fitted)
@@ -225,6 +229,7 @@ def predict(
     ] = None,
     areas: Annotated[str | None, Option(help="The terms of new areas, or other values for fitted ones.")] = None,
     prob: Annotated[float, Option(help="The probability inside the interval.")] = 0.9,
+    stan_file: Annotated[Path | None, Option(help="The Stan program of your own that was fitted.")] = None,
     decimal: Decimal = None,
     day_first: DayFirst = None,
     encoding: Encoding = None,
@@ -233,11 +238,11 @@ def predict(
     from pyhedonic import writing
 
     if out:
-        _require_output(out, saved, sales, areas)
+        _require_output(out, saved, sales, areas, stan_file)
         writing.require_format(out)
     if saved.suffix != ".nc" and sales.endswith(".nc"):
         raise InputError(f"The saved fit comes first: pyhedonic predict {sales} {saved}")
-    fitted, reading = ph.load(saved), {"decimal": decimal, "day_first": day_first, "encoding": encoding}
+    fitted, reading = ph.load(saved, stan_file), {"decimal": decimal, "day_first": day_first, "encoding": encoding}
     rows = _rows_for(fitted, sales, **reading)
     predicted = fitted.predict(rows, _rows_for(fitted, areas, **reading), prob)
     for name, column in predicted.items():
@@ -277,6 +282,7 @@ def report(
         Path | None, Option(help="Also write the first fit's results by area, as .gpkg or .csv.")
     ] = None,
     title: str = "House-price report",
+    stan_file: Annotated[Path | None, Option(help="The Stan program of your own that the first fit ran.")] = None,
     decimal: Decimal = None,
     day_first: DayFirst = None,
     encoding: Encoding = None,
@@ -284,11 +290,11 @@ def report(
     """Write a self-contained HTML report on one fit, or a comparison of several."""
     from pyhedonic import writing
 
-    _require_output(out, *saved, holdout)
+    _require_output(out, *saved, holdout, stan_file)
     if areas_out:
         _require_output(areas_out, *saved, holdout, out)
         writing.require_format(areas_out)
-    fits = _load(saved)
+    fits = _load(saved, stan_file)
     first = next(iter(fits.values()))
     rows = _rows_for(first, holdout, decimal=decimal, day_first=day_first, encoding=encoding)
     _say(f"Wrote {ph.report(fits, out, title=title, holdout=rows)}")
@@ -306,6 +312,8 @@ def _in_shell_words(message: object) -> str:
         "ph.zoo.Flood(exposure=[...])": "--exposure", "ph.zoo.FloodFree(exposure=[...])": "--exposure",
         "Pass a GeoDataFrame or your own graph": "Give --areas a map file, or --weights a GAL or GWT file",
         ", or give them with names=[...]": "", "marginal=False": "--no-marginal",
+        "ph.load(path, stan_file=...)": "--stan-file", "columns=[...] or data={...}": "--columns",
+        "same_equations=True": "--same-equations", "prior_only=True": "--prior-only",
     }.items():  # fmt: skip
         text = text.replace(python, shell)
     return text

@@ -76,7 +76,7 @@ def stan_data(
     """
     model = as_model(model)
     problem = bind(model, formula, sales, areas, area=area, **options)
-    return sampling.declared_inputs(sampling.read_program(model), problem, _own_data(model, data))
+    return sampling.declared_inputs(model, sampling.read_program(model), problem, _own_data(model, data))
 
 
 def _require_count(name: str, value: Any, least: int, most: int) -> int:
@@ -105,6 +105,7 @@ def fit(
     data: Mapping[str, Any] | None = None,
     method: str = "hmc",
     marginal: bool = True,
+    prior_only: bool = False,
     chains: int = 4,
     draws: int | None = None,
     seed: int | None = None,
@@ -127,6 +128,7 @@ def fit(
         data: further inputs for a Stan program of your own.
         method: "hmc", or "laplace" for an approximation that needs no compiler.
         marginal: whether spatial_marginal.stan may stand in where the sales say little of tau or rho.
+        prior_only: draw from the priors, and use the sales only for their terms and the default priors.
         chains: how many; they share the cores.
         draws: how many to keep from each chain; 1,000 by default, and 500 for the flood models.
         seed: the same seed gives the same draws. One is chosen and recorded if none is given.
@@ -143,7 +145,7 @@ def fit(
     require_choice("method", method, ("hmc", "laplace"))
     if method == "laplace" and (model.stan_file or sampler_options):
         raise InputError(f"method='laplace' runs no Stan, so {some(sampler_options or ['stan_file'])} has no effect.")
-    data = _own_data(model, data)
+    data = _own_data(model, data) | ({"prior_only": 1} if prior_only else {})
     chains = _require_count("chains", chains, 1, 1000)
     seed = secrets.randbelow(2**31) if seed is None else _require_count("seed", seed, 0, 2**32 - 1)
     problem = bind(
@@ -154,8 +156,10 @@ def fit(
     size = sum(len(names) for _, names in problem.axes().values())
     require_within("stored draws (chains x draws x parameters)", chains * kept * size)
     with serial_blas():
-        conflicts = [tell(note) for note in problem.contradicted_priors]
-    if method == "laplace":
+        conflicts = [tell(note) for note in ([] if prior_only else problem.contradicted_priors)]
+    if prior_only and model.stan_file is None:
+        result = sampling.from_priors(problem, chains, kept, seed)
+    elif method == "laplace":
         result = sampling.by_laplace(problem, chains, kept, seed)
     else:
         options = {"chains": chains, "draws": kept, "seed": seed, "progress": shows_progress(progress)}
@@ -168,5 +172,6 @@ def fit(
     plain = {name: value for name, value in result.settings.items() if isinstance(value, bool | int | float | str)}
     plain = {name: value for name, value in plain.items() if name not in tuning.HOUSEKEEPING}
     seconds = {"prepare": time.perf_counter() - start - sum(result.seconds.values())} | result.seconds
-    record = Record(seed, plain, result.source, versions() | result.versions, seconds, (*conflicts, *result.notes))
-    return Fit(model, problem, result.tree, result.checks, record)
+    notes = (*conflicts, *result.notes)
+    record = Record(seed, plain, result.source, versions() | result.versions, seconds, notes, prior_only)
+    return Fit(model, problem, result.tree, result.checks, record, result.own)

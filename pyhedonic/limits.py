@@ -14,6 +14,10 @@ LIMITS = {
     "areas times terms": (50_000_000, "Use fewer terms or larger areas."),
     "sales times terms passed to Stan": (200_000_000, "Use fewer terms, or a model on the fast path."),
     "stored draws (chains x draws x parameters)": (500_000_000, "Ask for fewer draws or chains."),
+    "numbers in a Stan program's output": (
+        2_000_000_000,
+        "Declare `int keep_log_lik` in its data and `vector[keep_log_lik ? N : 0] log_lik`, and y_rep likewise.",
+    ),
     "values in one result": (500_000_000, "Ask for fewer draws, rows or terms at a time."),
     "areas in a unit that LOO leaves out": (300, "Leave out a finer `level`."),
     "areas for a dense matrix": (5_000, "Use a stock model, which keeps the graph sparse."),

@@ -10,6 +10,7 @@ from dataclasses import astuple, dataclass, fields
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, suggest
@@ -33,6 +34,11 @@ class Prior:
         """Up to a constant, for the families whose parameters the pre-fit searches over."""
         raise NotImplementedError
 
+    @property
+    def distribution(self) -> Any:
+        """SciPy's. That of a `HalfT` is the whole Student-t."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True, repr=False)
 class Normal(Prior):
@@ -41,6 +47,10 @@ class Normal(Prior):
     mean: float
     sd: float
 
+    @property
+    def distribution(self) -> Any:
+        return stats.norm(self.mean, self.sd)
+
 
 @dataclass(frozen=True, repr=False)
 class HalfT(Prior):
@@ -48,6 +58,10 @@ class HalfT(Prior):
 
     df: float
     scale: float
+
+    @property
+    def distribution(self) -> Any:
+        return stats.t(self.df, 0, self.scale)
 
     def log_density(self, x: float) -> float:
         return -(self.df + 1) / 2 * math.log1p((x / self.scale) ** 2 / self.df)
@@ -60,6 +74,10 @@ class Beta(Prior):
     a: float
     b: float
 
+    @property
+    def distribution(self) -> Any:
+        return stats.beta(self.a, self.b)
+
     def log_density(self, x: float) -> float:
         return (self.a - 1) * math.log(x) + (self.b - 1) * math.log1p(-x)
 
@@ -70,6 +88,10 @@ class Gamma(Prior):
 
     shape: float
     rate: float
+
+    @property
+    def distribution(self) -> Any:
+        return stats.gamma(self.shape, 0, 1 / self.rate)
 
     def log_density(self, x: float) -> float:
         return (self.shape - 1) * math.log(x) - self.rate * x
@@ -131,3 +153,22 @@ def scale_log_prior(priors: Priors, scales: Mapping[str, Any]) -> float:
         if name in priors
         for prior, value in zip(listed(priors, name), values, strict=True)
     )
+
+
+def _least(name: str, prior: Prior) -> float:
+    """Where a parameter's prior is cut off."""
+    return {"nu": 1, "rate_a": 0, "rate_b": 0}.get(name, 0 if isinstance(prior, HalfT) else -math.inf)
+
+
+def draw(priors: Priors, name: str, count: int, rng: np.random.Generator) -> Array:
+    """Draws of a parameter, on the last axis."""
+    shares = ((prior.distribution, _least(name, prior), 1 - rng.random(count)) for prior in listed(priors, name))
+    values = np.array([family.isf(share * family.sf(least)) for family, least, share in shares]).reshape(-1, count)
+    return values[0] if isinstance(priors[name], Prior) else values
+
+
+def log_pdf(priors: Priors, name: str, values: Array) -> Array:
+    """The log prior density of each element of such draws."""
+    pairs = zip(listed(priors, name), np.atleast_2d(values), strict=True)
+    densities = [p.distribution.logpdf(row) - p.distribution.logsf(_least(name, p)) for p, row in pairs]
+    return np.reshape(densities, values.shape)

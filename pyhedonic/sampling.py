@@ -1,23 +1,28 @@
-"""From a problem to checked draws: by Stan, with one rule for reruns, or by the Laplace approximation."""
+"""From a problem to checked draws: by Stan, with one rule for reruns; by the Laplace method; or from the priors."""
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from pyhedonic import zoo
-from pyhedonic.errors import InputError, some
+from pyhedonic.algebra import modes
+from pyhedonic.errors import InputError, some, tell
 from pyhedonic.limits import require_within
+from pyhedonic.own_trial import trial
 from pyhedonic.problems import laplace
 from pyhedonic.problems.area import AreaProblem
 from pyhedonic.problems.base import Problem
-from pyhedonic.problems.routes import Route
+from pyhedonic.problems.own_columns import column_inputs
+from pyhedonic.problems.routes import Route, Variables
 from pyhedonic.results import labels
 from pyhedonic.results.diagnostics import ESS_PER_CHAIN, Diagnostics
+from pyhedonic.results.own import OwnProgram
 from pyhedonic.stan import sampler, toolchain, tuning
 from pyhedonic.stan.program import Program
 from pyhedonic.stan.tuning import Settings
@@ -25,6 +30,9 @@ from pyhedonic.threads import serial_blas
 
 # Reruns together may cost this many times the first run; or, for a small model, this many numbers read by gradients.
 _BUDGET, _SMALL_WORK, _RERUNS = 5, 3e10, 2
+_KEPT_BY_SALE = 20_000_000
+# What the stock programs sample, and do not report.
+_INTERNAL = {"raw", "u", "hyper_raw", "scale_raw", "point_raw", "shape_raw", "gamma_raw", "coef_raw"}
 
 
 @dataclass
@@ -38,18 +46,25 @@ class Sampled:
     versions: dict[str, str] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    own: OwnProgram | None = None
+
+
+Runner = Callable[[Route], tuple[Sampled, float]]
 
 
 def read_program(model: zoo.Model, stand_in: str | None = None) -> Program:
-    return Program.read(model.program.with_stem(stand_in or model.program.stem), optimise=model.stan_file is None)
+    return Program.read(model.program.with_stem(stand_in or model.program.stem), stock=model.stan_file is None)
 
 
-def declared_inputs(program: Program, problem: Problem, extra: Mapping[str, Any]) -> dict[str, Any]:
-    inputs = problem.inputs(centred=program.takes_centred_X)
+def declared_inputs(model: zoo.Model, program: Program, problem: Problem, extra: Mapping[str, Any]) -> dict[str, Any]:
+    inputs, sales = problem.inputs(centred=program.takes_centred_X), problem.design.sales
+    if taken := [name for name in model.columns if name in inputs or name in extra]:
+        raise InputError(f"`columns` has {some(taken)}, which is already an input of the program. Rename the column.")
+    extra = column_inputs(model.columns, program.inputs, sales, sales) | dict(extra)
     if unknown := [name for name in program.inputs if name not in inputs and name not in extra]:
         raise InputError(
             f"{program.path.name} declares {some(unknown)}, which this model does not supply. Pass it with "
-            f"data={{...}}, or use these inputs: {', '.join(sorted(inputs))}."
+            f"columns=[...] or data={{...}}, or use these inputs: {', '.join(sorted(inputs))}."
         )
     for option, needed in problem.options_needing.items():
         if needed not in program.inputs:
@@ -58,40 +73,99 @@ def declared_inputs(program: Program, problem: Problem, extra: Mapping[str, Any]
         return {name: extra[name] if name in extra else inputs[name]() for name in program.inputs}
 
 
+def _without_chains(problem: Problem, variables: Variables, chains: int, method: str) -> Sampled:
+    """From independent draws for centred X, a row each."""
+    by_chain = {name: v.reshape(chains, len(v) // chains, *v.shape[1:]) for name, v in variables.items()}
+    tree, settings = labels.build_tree(problem, labels.in_user_units(problem, by_chain, True), {}), {"method": method}
+    return Sampled(tree, Diagnostics.of(tree, settings), settings)
+
+
 def by_laplace(problem: Problem, chains: int, draws: int, seed: int) -> Sampled:
     if not isinstance(problem, AreaProblem):
         raise InputError("method='laplace' is for the area models. Leave it out for a flood model.")
     with serial_blas():
-        variables = laplace.draws(problem.prefit, chains * draws, seed)
-    by_chain = {name: values.reshape(chains, draws, *values.shape[1:]) for name, values in variables.items()}
-    tree = labels.build_tree(problem, by_chain, {}, centred=True)
-    return Sampled(tree, Diagnostics.of(tree, {}))
+        return _without_chains(problem, laplace.draws(problem.prefit, chains * draws, seed), chains, "laplace")
 
 
-def _run(
-    model: zoo.Model, problem: Problem, route: Route, data: Mapping[str, Any], options: Settings
-) -> tuple[Sampled, float]:
+def from_priors(problem: Problem, chains: int, draws: int, seed: int) -> Sampled:
+    with serial_blas():
+        variables = problem.prior_draws(chains * draws, np.random.default_rng(seed))
+    return _without_chains(problem, {name: np.moveaxis(v, -1, 0) for name, v in variables.items()}, chains, "prior")
+
+
+def _sample(
+    program: Program, inputs: Mapping[str, Any], skip: Collection[str], settings: Settings,
+    finish: Callable[[Variables, Variables], xr.DataTree],
+) -> tuple[Sampled, float]:  # fmt: skip
     """One run, and its work: the gradients that it took, times the numbers that each one read."""
-    program = read_program(model, route.program)
-    if unused := [name for name in data if name not in program.inputs]:
-        raise InputError(f"{program.path.name} does not declare {some(unused)}. Remove it from `data`.")
-    inputs = declared_inputs(program, problem, {**data, **route.inputs})
-    if "log_lik" in program.outputs and inputs.get("keep_log_lik", 1):
-        kept = options["chains"] * options["draws"]
-        require_within("stored draws (chains x draws x parameters)", kept * len(problem.design.y))
-    internal = {name for name in program.outputs if name in ("raw", "u") or name.endswith(("_raw", "_sums"))}
+    program.executable()
     start = time.perf_counter()
-    run = sampler.sample(program, inputs, skip=internal if model.stan_file is None else (), **route.settings | options)
-    variables, sampled = route.complete(run.variables, options["seed"]), time.perf_counter()
-    tree = labels.build_tree(problem, variables, run.stats, program.takes_centred_X)
-    settings = {k: v for k, v in (route.settings | options).items() if k not in ("chains", "draws", "seed", "progress")}
-    checks = Diagnostics.of(tree, settings)
-    source = program.source | (read_program(model).source if route.program else {})
-    versions = {"cmdstan": ".".join(map(str, program.cmdstan.version))}
+    run = sampler.sample(program, inputs, skip=skip, **settings)
+    tree, sampled = finish(run.variables, run.stats), time.perf_counter()
+    settings = {k: v for k, v in settings.items() if k not in ("chains", "draws", "seed", "progress")}
+    checks, versions = Diagnostics.of(tree, settings), {"cmdstan": ".".join(map(str, program.cmdstan.version))}
     seconds = {"sample": sampled - start, "check": time.perf_counter() - sampled}
     size = 30_000 + sum(np.size(value) for value in inputs.values() if isinstance(value, np.ndarray))
     work = float(run.stats["n_steps"].sum()) * settings.get("thin", 1) * size if "n_steps" in run.stats else 0
-    return Sampled(tree, checks, settings, source, versions, seconds, [route.note] if route.note else []), work
+    return Sampled(tree, checks, settings, dict(program.source), versions, seconds), work
+
+
+def _run_stock(model: zoo.Model, problem: Problem, options: Settings, route: Route) -> tuple[Sampled, float]:
+    program = read_program(model, route.program)
+    inputs = declared_inputs(model, program, problem, route.inputs | {"keep_log_lik": 0, "keep_y_rep": 0})
+
+    def finish(variables: Variables, stats: Variables) -> xr.DataTree:
+        variables = route.complete(variables, options["seed"])
+        return labels.build_tree(problem, labels.in_user_units(problem, variables, program.takes_centred_X), stats)
+
+    result, work = _sample(program, inputs, {*_INTERNAL, "log_effects"}, route.settings | options, finish)
+    result.source |= read_program(model).source
+    result.notes = [route.note] if route.note else []
+    return result, work
+
+
+def _own_runner(model: zoo.Model, problem: Problem, data: Mapping[str, Any], options: Settings) -> Runner:
+    program, count = read_program(model), len(problem.design.y)
+    if unused := [name for name in data if name not in program.inputs]:
+        remedy = "Declare `int prior_only` in its data, and skip the likelihood if that is 1."
+        raise InputError(
+            f"{program.path.name} does not declare {some(unused)}. "
+            + (remedy if "prior_only" in unused else "Remove it from `data`.")
+        )
+    inputs, kept = declared_inputs(model, program, problem, data), options["chains"] * options["draws"]
+    found = trial(model, program, problem, inputs, options)
+    notes = [tell(note) for note in found.notes]
+    if program.takes_centred_X and not found.has_levels and set(labels.LEVELS) & set(program.outputs):
+        notes.append("The program's variables are as it gives them, for centred X.")
+    # Values by sale are kept with the draws only while they are few. Otherwise they are worked out when needed.
+    skip = {"log_lik", "y_rep"} if kept * count > _KEPT_BY_SALE else set()
+    skip = {name for name in skip if found.sizes.get(name) == count}
+    switches = {"keep_log_lik": int(data.get("keep_log_lik", not skip)), "keep_y_rep": 0}
+    unprinted = count * ("log_lik" in skip and "keep_log_lik" in program.inputs)
+    require_within("numbers in a Stan program's output", kept * (sum(found.sizes.values()) - unprinted))
+    stored = sum(size for name, size in found.sizes.items() if name not in skip)
+    require_within("stored draws (chains x draws x parameters)", kept * stored)
+    by_row = {*problem.row_inputs(problem.fitted_sales, np.arange(0), True), *model.columns}
+    fixed = {name: value for name, value in inputs.items() if name not in by_row or name in data}
+    own = OwnProgram(
+        Program.model_part(program.text), program.outputs, model.columns, fixed, {}, found.has_levels, found.fault,
+        (program.path.name, program.text),
+    )  # fmt: skip
+
+    def finish(variables: Variables, stats: Variables) -> xr.DataTree:
+        sampled = {name: variables[name] for name in program.parameters if name in variables}
+        own.parameters = {name: np.moveaxis(v.reshape(kept, *v.shape[2:]), 0, -1) for name, v in sampled.items()}
+        own.parameters |= modes.folded(own.parameters, inputs)
+        shown = {name: v for name, v in variables.items() if not (program.has_prefit and name in _INTERNAL)}
+        moved = labels.in_user_units(problem, shown, program.takes_centred_X and found.has_levels)
+        return labels.build_tree(problem, moved, stats)
+
+    def run(route: Route) -> tuple[Sampled, float]:
+        result, work = _sample(program, inputs | switches, skip, route.settings | options, finish)
+        result.own, result.notes = own, list(notes)
+        return result, work
+
+    return run
 
 
 def _rerun(checks: Diagnostics, settings: Settings) -> tuple[Settings, float]:
@@ -107,11 +181,17 @@ def _rerun(checks: Diagnostics, settings: Settings) -> tuple[Settings, float]:
 def by_stan(model: zoo.Model, problem: Problem, data: Mapping[str, Any], options: Settings, marginal: bool) -> Sampled:
     """`options` holds `chains`, `draws`, `seed`, `progress`, and the user's own for CmdStanPy."""
     own = set(options) - tuning.HOUSEKEEPING - {"chains", "draws", "seed", "progress"}
-    if model.stan_file is not None:
-        return _run(model, problem, Route({"sig_figs": problem.digits()}), data, options)[0]
-    with serial_blas():
-        route = problem.route(tuned=not own, marginal=marginal)
-    result, work = _run(model, problem, route, data, options)
+    if model.stan_file is None:
+        run: Runner = partial(_run_stock, model, problem, options)
+        with serial_blas():
+            route = problem.route(tuned=not own, marginal=marginal)
+    else:
+        run, marginal = _own_runner(model, problem, data, options), False
+        route = Route({"sig_figs": problem.digits(least=10)})  # a simplex must still sum to 1 when it is read back
+        if not read_program(model).has_prefit:
+            return run(route)[0]
+        route = route.but(route.settings | tuning.COPY)
+    result, work = run(route)
     # Too few draws fail whatever the sampler does, and the user's own options are not ours to change.
     budget, reruns = max(_BUDGET * work, _SMALL_WORK), _RERUNS * (not own and options["draws"] >= 2 * ESS_PER_CHAIN)
     for _ in range(reruns):
@@ -130,7 +210,7 @@ def by_stan(model: zoo.Model, problem: Problem, data: Mapping[str, Any], options
         toolchain.announce(f"sampling again {how}, after {result.checks.figures}")
         spent = result.seconds
         del result
-        result, work = _run(model, problem, route, data, options)
+        result, work = run(route)
         result.notes, budget = list(dict.fromkeys(notes + result.notes)), budget - work
         result.seconds = {stage: seconds + spent[stage] for stage, seconds in result.seconds.items()}
     else:

@@ -30,8 +30,13 @@ def run(folder, *command):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if blocks(page, "python") and page.name != "own-stan.md"],
+    ids=lambda page: page.name,
+)
 def test_examples_run(page, tmp_path):
+    """test_own_stan.py runs the other page."""
     (tmp_path / "example.py").write_text("\n".join(blocks(page, "python")))
     run(tmp_path, sys.executable, "example.py")
 

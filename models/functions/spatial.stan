@@ -33,7 +33,7 @@ real sar_lpdf(vector alpha, vector outside, vector inside, real tau, real rho,
   int J = rows(alpha);
   vector[J] v = alpha - outside;
   vector[J] u = v - rep_vector(rho, J) .* csr_matrix_times_vector(J, J, W.1, W.2, W.3, v) - inside;
-  return -J * log(tau) - 0.5 * dot_self(u) / square(tau);
+  return -J * log(sqrt(2 * pi()) * tau) - 0.5 * dot_self(u) / square(tau);
 }
 
 /**
@@ -45,5 +45,5 @@ real leroux_lpdf(vector alpha, vector mean, real tau, real rho, data tuple(vecto
   vector[J] v = alpha - mean;
   real linked = dot_product(fmax(to_vector(C.3[2:]) - to_vector(C.3[:J]), 1) - 1, square(v))
                 - dot_product(v, csr_matrix_times_vector(J, J, C.1, C.2, C.3, v));
-  return -J * log(tau) - 0.5 * (dot_self(v) + rho * linked) / square(tau);
+  return -J * log(sqrt(2 * pi()) * tau) - 0.5 * (dot_self(v) + rho * linked) / square(tau);
 }

@@ -52,6 +52,7 @@ data {
 
   vector<lower=0>[K] beta_unit;              // a typical size of each coefficient, to sample in
   int<lower=0, upper=1> keep_log_lik;
+  int<lower=0, upper=1> keep_y_rep;
 }
 transformed data {
   real y_centre = mean(y);
@@ -108,10 +109,15 @@ model {
 }
 generated quantities {
   vector[keep_log_lik ? N : 0] log_lik;
-  if (keep_log_lik) {
+  vector[keep_y_rep ? N : 0] y_rep;
+  if (keep_log_lik || keep_y_rep) {
     vector[N] expected = (X * beta + alpha[area]) .* exp(-total_impact(exposure, gamma, shape_a, shape_b));
-    for (i in 1:N) {
+    for (i in 1:rows(log_lik)) {
       log_lik[i] = normal_lpdf(y[i] | expected[i], sigma);
     }
+    for (i in 1:rows(y_rep)) {
+      y_rep[i] = normal_rng(expected[i], sigma);
+    }
   }
+  real log_effects = std_normal_lpdf(effect_raw) - sum(log(tau[level]));
 }

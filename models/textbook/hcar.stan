@@ -36,6 +36,7 @@ data {
 
   vector<lower=0>[K] beta_unit;              // a typical size of each coefficient, to sample in
   int<lower=0, upper=1> keep_log_lik;
+  int<lower=0, upper=1> keep_y_rep;
 }
 transformed data {
   real y_centre = mean(y);
@@ -72,5 +73,15 @@ generated quantities {
   vector[keep_log_lik ? N : 0] log_lik;
   for (i in 1:rows(log_lik)) {
     log_lik[i] = normal_lpdf(y[i] | X[i] * beta + alpha[area[i]], sigma);
+  }
+  vector[keep_y_rep ? N : 0] y_rep;
+  for (i in 1:rows(y_rep)) {
+    y_rep[i] = normal_rng(X[i] * beta + alpha[area[i]], sigma);
+  }
+  real log_effects = 0.5 * sum(log(rho * eigenvalues + 1 - rho)) - J * log(sqrt(2 * pi()) * tau);
+  {
+    vector[J] v = alpha - intercept - Z * gamma;
+    vector[J] Qv = rho * (D .* v - csr_matrix_times_vector(J, J, C.1, C.2, C.3, v)) + (1 - rho) * v;
+    log_effects -= 0.5 * dot_product(v, Qv) / square(tau);
   }
 }

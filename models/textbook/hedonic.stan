@@ -29,6 +29,7 @@ data {
 
   vector<lower=0>[K] beta_unit;              // a typical size of each coefficient, to sample in
   int<lower=0, upper=1> keep_log_lik;
+  int<lower=0, upper=1> keep_y_rep;
 }
 transformed data {
   real y_centre = mean(y);
@@ -59,4 +60,9 @@ generated quantities {
   for (i in 1:rows(log_lik)) {
     log_lik[i] = normal_lpdf(y[i] | X[i] * beta + alpha[area[i]], sigma);
   }
+  vector[keep_y_rep ? N : 0] y_rep;
+  for (i in 1:rows(y_rep)) {
+    y_rep[i] = normal_rng(X[i] * beta + alpha[area[i]], sigma);
+  }
+  real log_effects = 0;
 }

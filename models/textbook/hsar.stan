@@ -35,6 +35,7 @@ data {
 
   vector<lower=0>[K] beta_unit;              // a typical size of each coefficient, to sample in
   int<lower=0, upper=1> keep_log_lik;
+  int<lower=0, upper=1> keep_y_rep;
 }
 transformed data {
   real y_centre = mean(y);
@@ -70,5 +71,14 @@ generated quantities {
   vector[keep_log_lik ? N : 0] log_lik;
   for (i in 1:rows(log_lik)) {
     log_lik[i] = normal_lpdf(y[i] | X[i] * beta + alpha[area[i]], sigma);
+  }
+  vector[keep_y_rep ? N : 0] y_rep;
+  for (i in 1:rows(y_rep)) {
+    y_rep[i] = normal_rng(X[i] * beta + alpha[area[i]], sigma);
+  }
+  real log_effects = 0.5 * sum(log(square(1 - rho * eigenvalues[1]) + square(rho * eigenvalues[2])));
+  {
+    vector[J] v = alpha - intercept;
+    log_effects += normal_lpdf(v - rho * csr_matrix_times_vector(J, J, W.1, W.2, W.3, v) | Z * gamma, tau);
   }
 }

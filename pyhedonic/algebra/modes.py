@@ -1,7 +1,8 @@
 """The mode of a few parameters, and the constants of `scales_jacobian` in models/functions/scales.stan."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from scipy import optimize
@@ -41,6 +42,17 @@ def scale_map(mode: Array, log_sd: Array, knee: Array) -> Array:
     centre = np.arcsinh(mode / knee)
     # A loosely determined scale reaches down to zero, and so further than its curvature suggests.
     return np.array([centre, log_sd * np.tanh(centre) * (1 + np.minimum(log_sd, 0.7) ** 2), knee])
+
+
+def folded(parameters: Mapping[str, Array], inputs: Mapping[str, Any]) -> dict[str, Array]:
+    """`hyper_raw` on one side of each scale's zero. It gives the same scales, and now its mean gives typical ones."""
+    if "hyper_raw" not in parameters or "hyper_map" not in inputs:
+        return {}
+    raw = parameters["hyper_raw"].copy()
+    count = len(raw) - inputs["t_errors"] - ("rho_bounds" in inputs)
+    centre, spread = inputs["hyper_map"][:count, :2].T[..., None]
+    raw[:count] = (np.abs(centre + spread * raw[:count]) - centre) / spread
+    return {"hyper_raw": raw}
 
 
 def smooth_knees(penalty: Array, information: Array) -> Array:

@@ -22,6 +22,8 @@ from pyhedonic.problems.base import Axis, Draws, Inputs, Problem, normal_log_den
 from pyhedonic.problems.routes import Route
 from pyhedonic.stan import tuning
 
+_AT_MEAN_DISCOUNT = ("intercept", "beta", "tau", "smooth_sd")
+
 
 class FloodProblem(Problem):
     default_draws = 500
@@ -103,7 +105,7 @@ class FloodProblem(Problem):
             | {name: partial(lambda name: self._fast_inputs[name], name) for name in fast}
             | {
                 "B": lambda: len(self.bands),
-                "exposure": lambda: self.exposure,
+                "fitted": lambda: len(self.design.y),
                 "L": lambda: len(parents),
                 "U": lambda: int(starts[-1]),
                 "level": lambda: np.repeat(np.arange(len(parents)), np.diff(starts)) + 1,
@@ -114,7 +116,31 @@ class FloodProblem(Problem):
         )
 
     def route(self, tuned: bool = True, marginal: bool = True) -> Route:
-        return Route(tuning.FLOOD | {"sig_figs": self.digits()})
+        # The plain rows serve only log_lik and y_rep.
+        no_rows = {name: value() for name, value in self.row_inputs(self.fitted_sales, np.arange(0), True).items()}
+        return Route(tuning.FLOOD | {"sig_figs": self.digits()}, inputs=no_rows)
+
+    def _mean_discount(self, draws: Draws) -> Array:
+        """The geometric mean over the sales, at which some priors are stated."""
+        logs = (np.log(self.discount(draws, self.exposure[rows])).sum(axis=0) for rows in self.sale_blocks(draws))
+        return np.exp(sum(logs) / len(self.exposure))
+
+    def prior_draws(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
+        draws, shape = super().prior_draws(count, rng), (len(self.bands), count)
+        draws |= {f"shape_{k}": rng.gamma(7, 1 / draws[f"rate_{k}"], shape) for k in "ab"}
+        draws["gamma"] = draws["lambda"] * (rng.standard_exponential if self.only_discounts else rng.standard_normal)(
+            shape
+        )
+        average = self._mean_discount(draws)
+        draws |= {name: draws[name] / average for name in _AT_MEAN_DISCOUNT}
+        effects = [draws["intercept"][None]]
+        for parents, tau in zip(self.tree.parents, draws["tau"], strict=True):
+            effects.append(effects[-1][parents] + tau * rng.standard_normal((len(parents), count)))
+        return draws | {"alpha": effects[-1], "alpha_outer": np.concatenate(effects[:-1])[1:]}
+
+    def prior_arguments(self, draws: Draws) -> dict[str, Array]:
+        arguments, average = super().prior_arguments(draws), self._mean_discount(draws)
+        return {name: values * average if name in _AT_MEAN_DISCOUNT else values for name, values in arguments.items()}
 
     def axes(self) -> dict[str, Axis]:
         levels = self.design.areas.levels
@@ -168,12 +194,14 @@ class FloodProblem(Problem):
 
         return self.by_draws(self._with_sums(draws), held_out)
 
+    def log_effects(self, draws: Draws) -> Array:
+        steps = zip(self._increments(draws), draws["tau"], strict=True)
+        return np.sum([normal_log_density(step, tau**2).sum(axis=0) for step, tau in steps], axis=0)
+
     def deviances(self, draws: Draws) -> dict[str, Array]:
         def three(some: Draws) -> list[Array]:
             conditional = self.area_log_lik(some).sum(axis=0)
-            steps = zip(self._increments(some), some["tau"], strict=True)
-            effects = sum(normal_log_density(step, tau**2).sum(axis=0) for step, tau in steps)
-            return [conditional, conditional + effects, conditional + self._beliefs(some).total_gain]
+            return [conditional, conditional + self.log_effects(some), conditional + self._beliefs(some).total_gain]
 
         conditional, complete, marginal = -2 * self.by_draws(self._with_sums(draws), three)
         return {"conditional": conditional, "complete": complete, "marginal": marginal}

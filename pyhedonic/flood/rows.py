@@ -43,7 +43,7 @@ def _grouping(problem: "FloodProblem", X: Array) -> tuple[list[Array], list[Arra
 def inputs(problem: "FloodProblem") -> dict[str, Any]:
     design, order = problem.design, problem.design.order
     unit = np.r_[problem.x_sd, 1]
-    X = np.c_[problem.rows()[order], np.ones(len(order))] / unit
+    X = np.c_[problem.design.X[order] - problem.moments.x_mean, np.ones(len(order))] / unit
     groups, spans = _grouping(problem, X)
     size, rank = min(_CHUNK, len(X)), max(map(len, spans))
     chunks = [-(-len(rows) // size) for rows in groups]

@@ -25,6 +25,11 @@ def is_text(column: pd.Series) -> bool:
     return column.dtype == object or isinstance(column.dtype, pd.StringDtype)
 
 
+def days(dates: pd.Series) -> pd.Series:
+    """Days since 1970."""
+    return (dates - pd.Timestamp(0)) / pd.Timedelta(days=1)
+
+
 def stored(column: pd.Series) -> pd.Series:
     """The same values in a NumPy type, or as a categorical."""
     if isinstance(column.dtype, pd.SparseDtype):

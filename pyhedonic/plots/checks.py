@@ -71,17 +71,22 @@ def observed_against_predicted(fit: Fit, sales: pd.DataFrame | None = None, ax: 
     return ax
 
 
-def _residuals(fit: Fit, draws_each: int) -> tuple[Array, Array, Any]:
-    """A sample of the sales' y, their residuals in a few draws, and those draws."""
-    _, draws = fit.thinned(max(1, fit.diagnostics.draws // draws_each), "Residuals")
-    rows = style.sample_of(len(fit.problem.design.y))
-    return fit.problem.design.y[rows], fit.problem.residuals(draws, rows)[0], draws
+def _residuals(fit: Fit, draws_each: int) -> tuple[Array, Array, Array]:
+    """A sample of the sales' y; and in a few draws, their residuals and the errors that the model would give them."""
+    thin, problem = max(1, fit.diagnostics.draws // draws_each), fit.problem
+    y = problem.design.y[rows := style.sample_of(len(problem.design.y))]
+    if fit.has_stock_equations:
+        draws = fit.thinned(thin, "Residuals")[1]
+        return y, problem.residuals(draws, rows)[0], problem.errors(draws, len(rows), np.random.default_rng(0))
+    simulated = fit.by_sale("y_rep", max(1, thin // 4))()[rows]
+    expected = np.median(simulated, axis=1, keepdims=True)
+    return y, y[:, None] - expected, (simulated - expected)[:, ::4]
 
 
 @of_one_fit
 def residuals(fit: Fit) -> Figure:
     """Residuals against fitted values, and against the quantiles of the model's own errors."""
-    y, by_draw, draws = _residuals(fit, 25)
+    y, by_draw, errors = _residuals(fit, 25)
     residual, name = by_draw.mean(axis=1), text(fit.problem.design.formula.response.expression.text)
     figure, (left, right) = style.panels(2, 2, (4.6, 3.6))
     left.scatter(y - residual, residual, color=style.BLUE, **style.dots(len(y)))
@@ -94,7 +99,6 @@ def residuals(fit: Fit) -> Figure:
     left.axhline(0, color="black", linewidth=0.8)
     left.set(xlabel=f"Fitted {name}", ylabel="Residual")
     left.legend(frameon=False)
-    errors = fit.problem.errors(draws, max(len(y), 5000), np.random.default_rng(0))
     expected = np.sort(errors.ravel())[((np.arange(len(y)) + 0.5) / len(y) * errors.size).astype(int)]
     right.scatter(expected, np.sort(by_draw[:, 0]), color=style.BLUE, s=6, linewidths=0, rasterized=True)
     right.axline((0, 0), slope=1, color="black", linewidth=0.8)
@@ -104,11 +108,11 @@ def residuals(fit: Fit) -> Figure:
 
 @of_one_fit
 def predictive_check(fit: Fit) -> Figure:
-    """The response's density beside that of sales simulated from the fit, by ArviZ."""
+    """The response's density beside that of sales simulated from the fit, or with `prior_only` from its priors."""
     from arviz_plots import plot_ppc_dist  # slow to import
 
-    y, residual, draws = _residuals(fit, 12)
-    simulated = y[:, None] - residual + fit.problem.errors(draws, len(y), np.random.default_rng(0))
+    y, residual, errors = _residuals(fit, 12)
+    simulated, prior_only = y[:, None] - residual + errors, fit.record.prior_only
     groups = {
         "observed_data": xr.Dataset({"y": ("sale", y)}),
         "posterior_predictive": xr.Dataset(
@@ -131,14 +135,18 @@ def predictive_check(fit: Fit) -> Figure:
     )
     figure = collection.viz["figure"].item()
     ax, margin = figure.axes[0], 0.05 * np.ptp(y)
+    shown = np.r_[y, np.quantile(simulated, [0.03, 0.97])] if prior_only else y
     ax.set(
         xlabel=text(fit.problem.design.formula.response.expression.text),
         ylabel="Density",
-        xlim=(y.min() - margin, y.max() + margin),
+        xlim=(shown.min() - margin, shown.max() + margin),
     )
     key = [
         ax.plot([], [], color=colour, label=label)[0]
-        for label, colour in (("observed", "black"), ("simulated from the fit", style.BLUE))
+        for label, colour in (
+            ("observed", "black"),
+            (f"simulated from the {'priors' if prior_only else 'fit'}", style.BLUE),
+        )
     ]
     ax.legend(handles=key, frameon=False)
     ax.spines[["top", "right"]].set_visible(False)

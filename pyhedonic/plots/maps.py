@@ -113,12 +113,14 @@ def _mappable(table: pd.DataFrame) -> gpd.GeoDataFrame:
 
 
 @of_one_fit
-def area_map(fit: Fit, what: str = "level", ax: Axes | None = None) -> Axes:
+def area_map(fit: Fit, what: str | None = None, ax: Axes | None = None) -> Axes:
     """A column of `fit.area_table()`: "level", "level_sd", "mean_price", "median_price", "sales", "u" or "filter".
 
-    The level compares the same home in each area with the average area, every location term included.
+    The level compares the same home in each area with the average area, every location term included. It is the
+    default, or else "alpha" is. For a program of your own, name any variable that has one value an area.
     """
     table, response = _mappable(fit.area_table()), fit.problem.design.formula.response
+    what = what or ("level" if "level" in table else "alpha")
     require_choice(
         "what",
         what,
@@ -135,6 +137,8 @@ def area_map(fit: Fit, what: str = "level", ax: Axes | None = None) -> Axes:
         label, scale = ("Sales", "linear") if what == "sales" else (f"{what[:-6].capitalize()} {response.name}", "log")
     elif what.startswith(("level", "alpha")):
         scale = "linear"
+    elif what in fit.posterior and what != "u":  # in units that only its program knows
+        label, scale = f"Posterior mean of {what}", "diverging" if values.min() < 0 < values.max() else "linear"
     return value_map(table.assign(shown=values), "shown", label=label, scale=scale, unsold=table["sales"] == 0, ax=ax)
 
 

@@ -81,9 +81,9 @@ def band(ax: Axes, x: Array, ends: dict[str, Array]) -> None:
     ax.plot(x, ends["median"], color=BLUE)
 
 
-def sample_of(count: int) -> Array:
+def sample_of(count: int, most: int = MOST_POINTS) -> Array:
     """The positions of all rows or, if they are too many to draw, of a fixed random sample."""
-    return np.sort(np.random.default_rng(0).choice(count, min(count, MOST_POINTS), replace=False))
+    return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
 
 
 def dots(count: int) -> dict[str, Any]:

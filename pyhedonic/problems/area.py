@@ -36,7 +36,6 @@ class AreaProblem(AreaEquations):
             name: partial(lambda name: self._maps[name], name) for name in stan_inputs.NAMES
         }
         inputs |= {
-            "count": lambda: np.ones(moments.count),
             "t_errors": lambda: int(not self.normal_errors),
             "integrate_u": lambda: 0,
             "y_mean": lambda: moments.y_mean,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import sparse, special
 
 from pyhedonic.algebra import chebyshev, multipliers
 from pyhedonic.algebra.collapsed import Block, Collapsed
@@ -163,7 +163,25 @@ class AreaEquations(Problem):
         inside = terms * self.effects.filtered
         return values["intercept"] + terms - inside + spatial.draw(inside, float(values["tau"]), rho, rng)
 
+    def prior_draws(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
+        draws = super().prior_draws(count, rng)
+        if spatial := self.effects.spatial:
+            draws["rho"] = spatial.bounds[0] + np.ptp(spatial.bounds) * draws["rho"].clip(1e-9, 1 - 1e-9)
+        if self.effects.shrunk:
+            sd = np.column_stack([*map(self.delta_sd, draws["omega"], draws["kappa"])])
+            draws["delta"] = sd * rng.standard_normal(sd.shape)
+        each = ({name: values[..., k] for name, values in draws.items()} for k in range(count))
+        alpha, outer = np.column_stack([self.draw_effects(values, rng) for values in each]), [np.zeros((0, count))]
+        for block, tau in zip(self.blocks, draws["tau_outer"], strict=False):
+            outer.append(tau * rng.standard_normal((block.size, count)))
+            alpha += block.columns @ outer[-1]
+        return draws | {"alpha": alpha, "u_outer": np.concatenate(outer)}
+
     # ---- After sampling
+
+    def prior_arguments(self, draws: Draws) -> dict[str, Array]:
+        arguments, spatial = super().prior_arguments(draws), self.effects.spatial
+        return arguments | ({"rho": special.expit(spatial.logit(draws["rho"]))} if spatial else {})
 
     def area_coef(self, draws: Draws) -> Array:
         return np.concatenate([draws[name] for name in self.columns])
@@ -301,14 +319,17 @@ class AreaEquations(Problem):
             terms = chebyshev.series(deviance, [9, 9], 0.01)
         return np.einsum("abs,sa,sb->s", terms, *map(chebyshev.Span.basis, spans, terms.shape))
 
+    def log_effects(self, draws: Draws) -> Array:
+        total = -self.by_draws(draws, self._effects_deviance) / 2 if self.effects.random else 0 * draws["sigma"]
+        for units, tau in zip(self._outer_effects(draws), draws["tau_outer"], strict=True):
+            total += normal_log_density(units, tau**2).sum(axis=0)
+        return total
+
     def deviances(self, draws: Draws) -> dict[str, Array]:
         conditional = self.conditional_deviance(draws)
-        effects = self.by_draws(draws, self._effects_deviance) if self.effects.random else 0
-        for units, tau in zip(self._outer_effects(draws), draws["tau_outer"], strict=True):
-            effects = effects - 2 * normal_log_density(units, tau**2).sum(axis=0)
         return {
             "conditional": conditional,
-            "complete": conditional + effects,
+            "complete": conditional - 2 * self.log_effects(draws),
             "marginal": self.marginal_deviance(draws),
         }
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -14,6 +15,7 @@ from pyhedonic.algebra.sums import add_by_area, dependent_columns
 from pyhedonic.arrays import Array, Rows, blocks
 from pyhedonic.errors import InputError, some
 from pyhedonic.inputs.design import Design
+from pyhedonic.inputs.terms import TermMatrix
 from pyhedonic.limits import require_within
 from pyhedonic.priors import HalfT, Normal, Priors, as_array
 from pyhedonic.problems.routes import Route
@@ -25,6 +27,17 @@ Draws = Mapping[str, Array]
 Inputs = dict[str, Callable[[], Any]]
 # A variable's dimension and the labels along it.
 Axis = tuple[str, Sequence[Any] | pd.Index]
+
+
+@dataclass(frozen=True)
+class Sales:
+    """Rows as a Stan program takes them, fitted or new. New ones have no `y`."""
+
+    table: pd.DataFrame
+    X: TermMatrix
+    area: Array
+    y: Array | None
+    exposure: Array
 
 
 def normal_log_density(residual: Array, variance: Array) -> Array:
@@ -114,28 +127,46 @@ class Problem(ABC):
     def sale_precision(self, smooth_sd: Array) -> Array:
         return self.sale_prior[1] + self.penalties(smooth_sd)
 
-    def rows(self, centred: bool = True) -> Array:
-        require_within("sales times terms passed to Stan", len(self.design.y) * self.design.X.width)
-        return self.design.X[:] - (self.moments.x_mean if centred else 0)
+    @property
+    def fitted_sales(self) -> Sales:
+        return Sales(self.design.sales, self.design.X, self.design.area, self.design.y, self.exposure)
+
+    def row_inputs(self, sales: Sales, rows: Array, centred: bool) -> Inputs:
+        """The inputs that have a value for each row."""
+
+        def X() -> Array:
+            require_within("sales times terms passed to Stan", len(rows) * sales.X.width)
+            return sales.X[rows] - (self.moments.x_mean if centred else 0)
+
+        return {
+            "N": lambda: len(rows),
+            "y": lambda: None if sales.y is None else sales.y[rows],
+            "X": X,
+            "area": lambda: sales.area[rows] + 1,
+            "count": lambda: np.ones(len(rows)),
+            "exposure": lambda: sales.exposure[rows],
+        }
 
     def inputs(self, centred: bool = True) -> Inputs:
         design = self.design
-        return {
-            "N": lambda: len(design.y),
-            "J": lambda: len(design.areas),
-            "K": lambda: design.X.width,
-            "S": lambda: self.penalty.shape[1],
-            "y": lambda: design.y,
-            "X": lambda: self.rows(centred),
-            "X_centre": lambda: self.moments.x_mean,
-            "area": lambda: design.area + 1,
-            "n": lambda: self.moments.n,
-            "penalty": self.penalty.to_numpy,
-            "beta_mean": lambda: self.sale_prior[0],
-            "beta_precision": lambda: self.sale_prior[1],
-            "beta_unit": lambda: self.y_sd / np.where(self._free, self.x_sd, 1),
-            "keep_log_lik": lambda: 1,
-        } | {f"{name}_prior": prior.copy for name, prior in self._prior_arrays().items()}
+        return (
+            self.row_inputs(self.fitted_sales, np.arange(len(design.y)), centred)
+            | {
+                "J": lambda: len(design.areas),
+                "K": lambda: design.X.width,
+                "S": lambda: self.penalty.shape[1],
+                "X_centre": lambda: self.moments.x_mean,
+                "n": lambda: self.moments.n,
+                "penalty": self.penalty.to_numpy,
+                "beta_mean": lambda: self.sale_prior[0],
+                "beta_precision": lambda: self.sale_prior[1],
+                "beta_unit": lambda: self.y_sd / np.where(self._free, self.x_sd, 1),
+                "keep_log_lik": lambda: 1,
+                "keep_y_rep": lambda: 1,
+                "prior_only": lambda: 0,
+            }
+            | {f"{name}_prior": prior.copy for name, prior in self._prior_arrays().items()}
+        )
 
     def _prior_arrays(self) -> dict[str, Array]:
         return {name: as_array(prior) for name, prior in self.priors.items() if name != "beta"}
@@ -229,7 +260,19 @@ class Problem(ABC):
                 "each sale's own price."
             )
 
+    def prior_draws(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
+        """Draws on the last axis. `beta` includes the smooths' coefficients, and levels are for centred X."""
+        draws = {name: prior_rules.draw(self.priors, name, count, rng) for name in self.priors if name != "beta"}
+        mean, precision = self.sale_prior
+        sd = (precision[:, None] + self.penalties(draws["smooth_sd"])) ** -0.5
+        return draws | {"beta": mean[:, None] + sd * rng.standard_normal(sd.shape)}
+
     # ---- After sampling
+
+    def prior_arguments(self, draws: Draws) -> dict[str, Array]:
+        """What each prior is stated for."""
+        level = draws["intercept"] + self.moments.x_mean @ draws["coef"]
+        return {name: draws[name] for name, prior in self.priors.items() if prior} | {"intercept": level}
 
     def exposure_of(self, table: pd.DataFrame, what: str) -> Array:
         """What the discount depends on, checked: a row for each row of the table."""
@@ -327,6 +370,10 @@ class Problem(ABC):
     @abstractmethod
     def held_out_areas(self, draws: Draws, depth: int) -> Array:
         """log p(a unit's sales | the rest) for each unit at this level, its own effect integrated out."""
+
+    @abstractmethod
+    def log_effects(self, draws: Draws) -> Array:
+        """The log density of the area effects."""
 
     @abstractmethod
     def deviances(self, draws: Draws) -> dict[str, Array]:

@@ -5,7 +5,7 @@ from scipy import special, stats
 from scipy.stats import qmc
 
 from pyhedonic.arrays import Array
-from pyhedonic.priors import Beta, Gamma, HalfT, Normal, Prior, listed
+from pyhedonic.priors import HalfT, Normal, Prior, listed
 from pyhedonic.problems.prefit import NOISE, Prefit
 from pyhedonic.problems.routes import Variables
 
@@ -62,9 +62,8 @@ def _distance(prior: Prior, values: Array) -> float:
         spread = stats.median_abs_deviation(values, scale="normal")
         return float(abs(np.median(values) - prior.mean) / np.hypot(prior.sd, spread))
     if isinstance(prior, HalfT):  # a wide one is only vague
-        return float(-special.ndtri(np.mean(stats.t.sf(values / prior.scale, prior.df))))
-    assert isinstance(prior, Beta | Gamma)
-    family = stats.beta(prior.a, prior.b) if isinstance(prior, Beta) else stats.gamma(prior.shape, 0, 1 / prior.rate)
+        return float(-special.ndtri(np.mean(prior.distribution.sf(values))))
+    family = prior.distribution
     return float(-special.ndtri(min(np.mean(family.cdf(values)), np.mean(family.sf(values)))))
 
 

@@ -18,7 +18,7 @@ from pyhedonic import accuracy, flood, plots
 from pyhedonic.errors import DataWarning, InputError
 from pyhedonic.files import FilePath, atomic, require_writable
 from pyhedonic.flood.problem import FloodProblem
-from pyhedonic.plots.style import sample_of
+from pyhedonic.plots.style import MOST_POINTS, sample_of
 from pyhedonic.results.arguments import Fits, by_name
 from pyhedonic.results.compare import compare
 from pyhedonic.results.fit import Fit
@@ -83,9 +83,14 @@ def _floods(fit: Fit) -> Iterator[Item]:
     yield _table(summarize(parts[["loss", "discount"]]))
 
 
+def _most(fit: Fit, rows: int) -> int:
+    """A user's program takes far longer over each row."""
+    return rows if fit.has_stock_equations else rows // 15
+
+
 def _marginal_effects(fit: Fit) -> Iterator[Item]:
     design, tables = fit.problem.design, []
-    homes = design.sales.iloc[design.order[:: -(-len(design.y) // _HOMES)]]
+    homes = design.sales.iloc[design.order[:: -(-len(design.y) // _most(fit, _HOMES))]]
     for variable in dict.fromkeys([*design.formula.sale.columns, *design.formula.area.columns]):
         with suppress(InputError):  # a column that cannot be moved by its usual step
             move = move_of(design, variable, quoted=True)
@@ -105,18 +110,51 @@ def _marginal_effects(fit: Fit) -> Iterator[Item]:
 
 def _accuracy(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
     design = fit.problem.design
-    rows = design.sales.iloc[sample_of(len(design.y))] if holdout is None else holdout
+    rows = design.sales.iloc[sample_of(len(design.y), _most(fit, MOST_POINTS))] if holdout is None else holdout
     actual, predicted = design.prices(rows, "sales"), fit.predict(rows)
     yield Item("heading", "Accuracy")
-    yield Item("note", "On fitted sales, which flatters the model." if holdout is None else "On the held-out sales.")
+    yield Item(
+        "note",
+        f"On {len(rows):,} fitted sales, which flatters the model." if holdout is None else "On the held-out sales.",
+    )
     if min(actual.min(), predicted["median"].min()) > 0:
         yield from (_table(measure(actual, predicted)) for measure in (accuracy.scores, accuracy.ratio_study))
         yield Item("note", "Errors, and the coverage of 90% intervals, are in percent.")
     else:
         yield Item("note", "Some prices or predictions are not positive, so percent errors have no meaning.")
-    yield _picture(plots.observed_against_predicted(fit, holdout), "Observed against predicted prices")
+    scatter = plots.observed_against_predicted(fit, rows)
+    scatter.set_title("Fitted sales" if holdout is None else "")
+    yield _picture(scatter, "Observed against predicted prices")
     yield _picture(plots.predictive_check(fit), "The response beside simulations from the fit")
     yield _picture(plots.residuals(fit), "Residuals")
+
+
+def _maps(fit: Fit) -> Iterator[Item]:
+    geometry = fit.problem.design.areas.geometry
+    if geometry is None or geometry.isna().any():
+        return
+    yield Item("heading", "Maps")
+    table = fit.area_table()
+    shown = {
+        "mean_price": "Mean price",
+        "level": "Area effects",
+        "level_sd": "Their uncertainty",
+        "filter": "The filter",
+    }
+    shown |= {str(name): str(name) for name in fit.posterior if name != "alpha" or "level" not in table}
+    yield from (
+        _picture(plots.area_map(fit, what), description) for what, description in shown.items() if what in table
+    )
+
+
+def _own_program(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
+    yield from _maps(fit)
+    try:
+        yield from _accuracy(fit, holdout)
+    except InputError as error:
+        yield Item("note", str(error))
+    else:
+        yield from _marginal_effects(fit)
 
 
 def _one_fit(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
@@ -130,7 +168,7 @@ def _one_fit(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
     yield Item("note", "Posterior means and sds, with 90% intervals from lower to upper.")
     yield _table(fit.summary().rename_axis(None))
     if not stock:
-        yield Item("note", "The Stan program is not a stock one, so what rests on the stock equations is left out.")
+        yield from _own_program(fit, holdout)
         return
     if outdated := design.X.outdated or design.area_terms.outdated:
         yield Item("note", "This fit's formula has since changed its meaning, so nothing is predicted. Fit it again.")
@@ -151,11 +189,7 @@ def _one_fit(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
         )
         steps = impacts["per"].to_series()
         yield _table(summarize(impacts).assign(per=lambda table: table.index.get_level_values(1).map(steps)))
-    if design.areas.geometry is not None and design.areas.geometry.notna().all():
-        yield Item("heading", "Maps")
-        shown = {"mean_price": "Mean price", "level": "Area effects", "level_sd": "Their uncertainty"}
-        for what, description in (shown | ({"filter": "The filter"} if "delta" in fit.posterior else {})).items():
-            yield _picture(plots.area_map(fit, what), description)
+    yield from _maps(fit)
     if design.formula.response.is_invertible:
         yield from _accuracy(fit, holdout)
 

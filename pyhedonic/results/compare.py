@@ -1,5 +1,7 @@
 """Several fits of the same sales, side by side."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 
@@ -75,7 +77,9 @@ def compare(fits: Fits, by: str = "sale", level: str | None = None) -> pd.DataFr
         unit, order = (np.arange(len(y)), order) if by == "sale" else _area_order(name, fit, first, order, level)
         pointwise[name] = (result.elpd_i.to_numpy() + np.bincount(unit, jacobian))[order]
         rows[name] = {"p_loo": result.p, "high_k": int((result.pareto_k > result.good_k).sum())}
-        criteria = fit.dic().to_dataframe() if fit.has_stock_equations else pd.DataFrame(np.nan, KINDS, ["dic", "mcse"])
+        criteria = pd.DataFrame(np.nan, KINDS, ["dic", "mcse"])
+        with suppress(*[] if fit.has_stock_equations else [InputError]):  # its `dic` says why it has none
+            criteria = fit.dic().to_dataframe()
         for kind in KINDS:
             rows[name][f"dic_{kind}"] = criteria.loc[kind, "dic"] - 2 * jacobian.sum()
             rows[name][f"dic_{kind}_mcse"] = criteria.loc[kind, "mcse"]
@@ -102,5 +106,5 @@ def compare(fits: Fits, by: str = "sale", level: str | None = None) -> pd.DataFr
         error = np.hypot(error, error[excess == 0].max()) * np.sign(excess)
         columns |= {f"dic_{kind}": dic, f"dic_{kind}_diff": excess, f"dic_{kind}_diff_mcse": error}
     if any(fit.diagnostics.approximate for fit in named.values()):
-        columns["method"] = pd.Series({n: "laplace" if f.diagnostics.approximate else "hmc" for n, f in named.items()})
+        columns["method"] = pd.Series({name: fit.diagnostics.method for name, fit in named.items()})
     return pd.DataFrame(columns).sort_values("elpd_diff", kind="stable").rename_axis("model")

@@ -23,7 +23,7 @@ E_BFMI_LIMIT = 0.3
 class Diagnostics:
     """The checks made on every fit. `table` has R-hat, and bulk and tail ESS, for each reported parameter.
 
-    The draws of an `approximate` fit come from no chain, and are checked only for being finite.
+    Draws by the `method` "laplace" or "prior" come from no chain, and are checked only for being finite.
     """
 
     table: pd.DataFrame
@@ -33,7 +33,7 @@ class Diagnostics:
     divergences: int = 0
     at_max_depth: int = 0
     e_bfmi: float = math.nan
-    approximate: bool = False
+    method: str = "hmc"
 
     @classmethod
     def of(cls, tree: xr.DataTree, settings: Mapping[str, Any]) -> "Diagnostics":
@@ -44,7 +44,7 @@ class Diagnostics:
         non_finite = [str(name) for name, variable in outputs if not np.isfinite(variable.to_numpy()).all()]
         table = pd.DataFrame(np.nan, names, ["r_hat", "ess", "ess_tail"])
         if "sample_stats" not in tree:
-            return cls(table, chains, draws, non_finite, approximate=True)
+            return cls(table, chains, draws, non_finite, method=settings.get("method", "laplace"))
         table[:] = np.hstack([mixing(draws_last(v).reshape(-1, chains, draws)) for v in posterior.values()]).T
         stats = tree["sample_stats"].to_dataset()
         energy = stats["energy"].to_numpy()
@@ -53,6 +53,10 @@ class Diagnostics:
         # A tree of fixed depth is meant to reach it.
         deep = 0 if is_fixed(settings) else int((stats["tree_depth"] >= (settings.get("max_treedepth") or 10)).sum())
         return cls(table, chains, draws, non_finite, int(stats["diverging"].sum()), deep, float(e_bfmi.min()))
+
+    @property
+    def approximate(self) -> bool:
+        return self.method == "laplace"
 
     @property
     def r_hat(self) -> float:
@@ -82,7 +86,7 @@ class Diagnostics:
         """Each failed check, with its remedy."""
         if self.non_finite:
             return [f"Some draws of {some(self.non_finite)} are not finite. Look for an overflow or an unset variable."]
-        if self.approximate:
+        if self.method != "hmc":
             return []
         if np.isnan(self.ess):
             return ["There are too few draws to check, or the chains never moved. Ask for more draws."]
@@ -110,12 +114,14 @@ class Diagnostics:
     def figures(self) -> str:
         if self.approximate:
             return "a Laplace approximation, which no sampler check can vouch for"
+        if self.method == "prior":
+            return "independent ones from the priors, which have not seen the prices"
         return (
             f"largest R-hat {self.r_hat:.3f}, smallest ESS {self.ess:,.0f} (tail {self.ess_tail:,.0f}), "
             f"{self.divergences:,} divergences, {self.at_max_depth:,} at greatest depth, E-BFMI {self.e_bfmi:.2f}"
         )
 
     def __repr__(self) -> str:
-        verdict = "All sampler checks passed" if self.ok else "Do not trust these draws yet"
-        verdict = "These draws are approximate" if self.ok and self.approximate else verdict
+        passed = {"laplace": "These draws are approximate", "prior": "These draws are exact"}
+        verdict = passed.get(self.method, "All sampler checks passed") if self.ok else "Do not trust these draws yet"
         return "\n".join([f"{verdict}: {self.figures}.", *(f"  {problem}" for problem in self.problems)])

@@ -1,15 +1,18 @@
 """A fitted model, and the questions that it answers."""
 
 import copy
-from collections.abc import Sequence
+import secrets
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, require_choice
 from pyhedonic.files import FilePath
 from pyhedonic.inputs import columns
@@ -17,11 +20,16 @@ from pyhedonic.limits import require_within
 from pyhedonic.priors import Prior
 from pyhedonic.problems.base import Draws, Problem
 from pyhedonic.results import areas as area_results
-from pyhedonic.results import dic, impacts, labels, levels, loo, marginal, predict, smooths, summary
+from pyhedonic.results import dic, for_arviz, impacts, labels, levels, loo, marginal, predict, smooths, summary
 from pyhedonic.results.diagnostics import Diagnostics
 from pyhedonic.results.moves import Step
+from pyhedonic.results.own import OwnProgram
+from pyhedonic.results.own_predictions import Replicator
 from pyhedonic.results.targets import Targets
+from pyhedonic.threads import in_threads
 from pyhedonic.zoo import Model
+
+_OWN_HOMES = 1000
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,7 @@ class Record:
     versions: dict[str, str]
     seconds: dict[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    prior_only: bool = False
 
 
 @dataclass(eq=False, repr=False)
@@ -45,6 +54,7 @@ class Fit:
     idata: xr.DataTree
     diagnostics: Diagnostics
     record: Record
+    own: OwnProgram | None = None
     _criteria: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @property
@@ -57,7 +67,7 @@ class Fit:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """Rows dropped, values filled, islands contradicted priors, and any rerun or stand-in."""
+        """Rows dropped, values filled, islands, contradicted priors, and any rerun or stand-in."""
         return self.problem.design.notes + self.record.notes
 
     @property
@@ -85,6 +95,48 @@ class Fit:
                 f"so: ph.zoo.{type(self.model).__name__}(stan_file=..., same_equations=True)."
             )
         return self._draws
+
+    def _own(self, name: str, purpose: str, runs: bool = True) -> OwnProgram:
+        """The user's program, for something that needs one of its generated quantities."""
+        if self.own is None:
+            raise InputError(
+                f"{purpose} needs what pyhedonic 0.2 did not save of {self.model.stan_file}. Fit it again."
+            )
+        self.own.require(name, purpose, runs)
+        return self.own
+
+    def _replicator(self, purpose: str, seed: int | None, thin: int = 1) -> Replicator:
+        _, draws, chosen = self._every(thin)
+        own, fresh = self._own("y_rep", purpose).draws(chosen), secrets.randbits(31)
+        shared = self.record.seed if seed is None else seed
+        return Replicator(own, self.problem, draws, fresh if seed is None else seed, shared)
+
+    def _require_posterior(self, purpose: str) -> None:
+        if self.record.prior_only:
+            raise InputError(f"{purpose} needs a posterior, and this fit has prior_only=True. Fit it without.")
+
+    @property
+    def _efficiency(self) -> float:
+        total = self.diagnostics.chains * self.diagnostics.draws
+        return float(np.nan_to_num(self.diagnostics.table["ess"].mean() / total, nan=1))
+
+    @cached_property
+    def pointwise(self) -> loo.Pointwise:
+        """What LOO and DIC need of a user's program's `log_lik`."""
+        design, stored = self.problem.design, "log_likelihood" in self.idata
+        if self.own or not stored:
+            own = self._own("log_lik", "LOO or DIC", runs=not stored)
+        jobs = (
+            loo.in_order(design, self._stored("log_likelihood")) if stored else own.for_fitted("log_lik", self.problem)
+        )
+        return loo.Pointwise.of(design, jobs, self.diagnostics.chains * self.diagnostics.draws, self._efficiency)
+
+    @cached_property
+    def deviances_at_means(self) -> dict[str, Array]:
+        return self._own("log_lik", "DIC").deviances_at_means(self.problem)
+
+    def _stored(self, group: str) -> Array:
+        return labels.draws_last(self.idata[group].to_dataset()["y"])
 
     def summary(self, variables: str | Sequence[str] | None = None, prob: float = 0.9) -> pd.DataFrame:
         """Mean, sd, equal-tailed interval, R-hat, and bulk and tail ESS of each parameter.
@@ -118,7 +170,7 @@ class Fit:
 
         Args:
             variables: columns that the formula reads; by default, all.
-            homes: the rows to average over; by default, the fitted sales.
+            homes: the rows to average over; by default, the fitted sales, or 1,000 of them for a program of your own.
             step: how far a number moves: 1 by default (days for a date), any other amount, a share such as "10%",
                 or a dict of these by column. A flag goes from 0 to 1, and a category from its reference level to
                 each other one. The coordinate `per` names each step.
@@ -126,18 +178,32 @@ class Fit:
         The price is the median that `predict` gives, and `value` is in its units. `percent` is the mean of the
         homes' own percents, and is missing if any is valued at zero or less.
         """
-        draws = self.draws_for("A marginal effect")
-        targets = Targets(self.problem, self.problem.design.sales if homes is None else homes, None)
-        return marginal.marginal_effects(targets, draws, self.posterior, variables, step, self.record.seed)
+        design, names, others = self.problem.design, columns.names(variables), self.model.columns
+        if self.has_stock_equations:
+            effects: Any = partial(marginal.stock_effects, self._draws, self.record.seed)
+            every, rows, others = [*design.formula.sale.columns, *design.formula.area.columns], design.sales, ()
+        else:
+            effects = self._replicator("A marginal effect", self.record.seed).effects
+            every = [name for name in design.formula.sale.columns if name not in design.formula.area.columns]
+            rows = design.sales.iloc[design.order[:: -(-len(design.y) // _OWN_HOMES)]]
+        targets = Targets(self.problem, rows if homes is None else homes, None)
+        return marginal.marginal_effects(targets, effects, self.posterior, names or every, step, others)
 
     def dic(self) -> xr.Dataset:
         """DIC = 2 mean D - D(posterior means), with `p_d` and the Monte Carlo error `mcse`.
 
         D is -2 log p(y | alpha) for `kind` conditional; that less 2 log p(alpha) for complete; and
-        -2 log p(y), with the area effects integrated out, for marginal. Constants are kept.
+        -2 log p(y), with the area effects integrated out, for marginal. Constants are kept. For a program of
+        your own, the first comes from its `log_lik`, and the second needs its `log_effects`.
         """
-        if "dic" not in self._criteria:
-            self._criteria["dic"] = dic.dic(self.problem, self.draws_for("DIC"))
+        self._require_posterior("DIC")
+        if "dic" not in self._criteria and self.has_stock_equations:
+            at_means = self.problem.deviances({name: dic.means(values) for name, values in self._draws.items()})
+            self._criteria["dic"] = dic.dic(self.problem.deviances(self._draws), at_means)
+        elif "dic" not in self._criteria:
+            at_means, effects = self.deviances_at_means, self.idata["sample_stats"].dataset.get("log_effects")
+            totals = self.pointwise.by_area.sum(axis=0), None if effects is None else labels.draws_last(effects)
+            self._criteria["dic"] = dic.dic(dic.deviances(*totals), at_means)
         return self._criteria["dic"].copy(deep=True)
 
     def depth(self, level: str | None) -> int:
@@ -157,14 +223,12 @@ class Fit:
         if level is not None and by == "sale":
             raise InputError("`level` names the areas to leave out, so it needs by='area'.")
         depth = self.depth(level) if by == "area" else None
+        self._require_posterior("LOO")
         if ("loo", depth) not in self._criteria:
-            total = self.diagnostics.chains * self.diagnostics.draws
-            efficiency = float(np.nan_to_num(self.diagnostics.table["ess"].mean() / total, nan=1))
-            if self.has_stock_equations or "log_likelihood" not in self.idata:
-                result = loo.from_equations(self.problem, self.draws_for("With no log_lik, LOO"), depth, efficiency)
+            if self.has_stock_equations:
+                result = loo.from_equations(self.problem, self._draws, depth, self._efficiency)
             else:
-                log_lik = labels.draws_last(self.idata["log_likelihood"].to_dataset()["y"])
-                result = loo.from_log_lik(self.problem.design, log_lik, depth, efficiency)
+                result = self.pointwise.loo(self.problem.design, depth, self._efficiency)
             self._criteria["loo", depth] = result
         return copy.deepcopy(self._criteria["loo", depth])
 
@@ -193,10 +257,14 @@ class Fit:
 
         `level` is the expected y of the average home, were it in that area, with an sd and an interval. The
         `location` columns take the area's own values: by default the coordinates, and any column that the area
-        all but fixes. The table is a GeoDataFrame if the areas had a geometry.
+        all but fixes. The table is a GeoDataFrame if the areas had a geometry. A program of your own adds the mean of
+        each variable that has one value an area, and has `level` only if its mean is known to be X beta + alpha.
         """
-        location = levels.location_columns(self.problem.design, location)
-        return area_results.table(self.problem, self._draws, self.has_stock_equations, prob, location)
+        places = levels.location_columns(self.problem.design, location)
+        has_levels = self.own is None or self.own.has_levels
+        return area_results.table(
+            self.problem, self._draws, self.has_stock_equations, prob, places if has_levels else None
+        )
 
     def smooth(self, term: str, at: pd.DataFrame | None = None) -> xr.DataArray:
         """Draws of a smooth term's contribution to y, over `point`.
@@ -210,7 +278,8 @@ class Fit:
         """The price that each row would sell for, in the response column's own units.
 
         `median`, `lower` and `upper` are quantiles of the posterior predictive distribution, and so
-        include the sale's own noise. `mean` is absent for a log price with Student-t errors, which has none.
+        include the sale's own noise. `mean` is absent for a log price with Student-t errors, which has none,
+        and for a program of your own, which may have none.
         `areas` gives the terms of new areas, or other values for fitted ones: the change passes through the
         spillovers, with all else about each area held.
 
@@ -218,7 +287,10 @@ class Fit:
         graph refuses it. `extrapolated` marks a value beyond the fitted range or a new level of `re`, and `status`
         names the columns.
         """
-        return predict.quantiles(Targets(self.problem, sales, areas), self.draws_for("A prediction"), prob)
+        targets = Targets(self.problem, sales, areas)
+        if self.has_stock_equations:
+            return predict.quantiles(targets, self._draws, prob)
+        return self._replicator("A prediction", self.record.seed).quantiles(targets, prob)
 
     def predict_draws(
         self,
@@ -232,19 +304,49 @@ class Fit:
 
         Without a `seed`, each call has fresh noise, so that the draws of separate calls can be summed.
         """
-        posterior, draws = self.thinned(thin, "A prediction")
-        targets = Targets(self.problem, sales, areas)
-        prices = predict.sample(targets, draws, seed, self.record.seed if seed is None else seed)
+        (posterior, draws, _), targets = self._every(thin), Targets(self.problem, sales, areas)
+        if self.has_stock_equations:
+            prices = predict.sample(targets, draws, seed, self.record.seed if seed is None else seed)
+        else:
+            prices = self._replicator("A prediction", seed, thin).prices(targets)
         labelled = labels.with_chains(prices, posterior, sale=labels.row_labels(sales.index))
         return labelled.rename(self.problem.design.formula.response.name)
 
-    def thinned(self, thin: int, purpose: str) -> tuple[xr.Dataset, Draws]:
-        """Every `thin`-th draw, labelled and flat."""
-        self.draws_for(purpose)
+    def _every(self, thin: int) -> tuple[xr.Dataset, Draws, Array]:
+        """Every `thin`-th draw of each chain: labelled, flat, and their positions among all."""
         if not isinstance(thin, int) or thin < 1:
             raise InputError(f"thin is {thin!r}. Give a whole number of 1 or more.")
-        posterior = self.posterior.isel(draw=slice(None, None, thin))
-        return posterior, labels.flat_draws(self.problem, posterior)
+        posterior, checks = self.posterior.isel(draw=slice(None, None, thin)), self.diagnostics
+        positions = np.arange(checks.chains * checks.draws).reshape(checks.chains, -1)[:, ::thin].ravel()
+        return posterior, labels.flat_draws(self.problem, posterior), positions
+
+    def thinned(self, thin: int, purpose: str) -> tuple[xr.Dataset, Draws]:
+        """Every `thin`-th draw, labelled and flat, for something that is worked out from the stock equations."""
+        self.draws_for(purpose)
+        return self._every(thin)[:2]
+
+    def by_sale(self, name: str, thin: int = 1) -> Callable[[], Array]:
+        """A job that gives "log_lik" or "y_rep", a row a fitted sale and a column a draw."""
+        (_, draws, chosen), problem, seed = self._every(thin), self.problem, self.record.seed
+        stored = labels.BY_SALE[name] in self.idata
+        own = None if self.has_stock_equations or (stored and not self.own) else self._own(name, "This", not stored)
+
+        def work() -> Array:
+            if stored:
+                return self._stored(labels.BY_SALE[name])[:, chosen]
+            require_within("values in one result", len(problem.design.y) * len(chosen))
+            if own:
+                jobs = own.draws(chosen).for_fitted(name, problem, seed >> 2)
+            else:
+                jobs = (
+                    partial(predict.by_sale, name, problem, draws, rows, seed) for rows in problem.sale_blocks(draws)
+                )
+            values = np.empty((len(problem.design.y), len(chosen)))
+            for rows, part in in_threads(lambda job: job(), jobs):
+                values[rows] = part
+            return values
+
+        return work
 
     def save(self, path: FilePath) -> None:
         """Write the fit to one netCDF file for `ph.load`. The file holds the columns of the sales that it used."""
@@ -253,29 +355,30 @@ class Fit:
         save(self, path)
 
     def to_arviz(
-        self, *, log_likelihood: bool = False, posterior_predictive: bool = False, thin: int = 1
-    ) -> xr.DataTree:
-        """A copy of `idata` with ArviZ's per-sale groups added, for every `thin`-th draw.
+        self, *, log_likelihood: bool | None = None, posterior_predictive: bool = False, log_prior: bool = False,
+        thin: int = 1,
+    ) -> Any:  # fmt: skip
+        """A copy of `idata` with further groups, for every `thin`-th draw, as the installed `arviz` takes it.
 
-        The log-likelihood is conditional on the area effects. Each group holds sales x draws values.
+        The per-sale groups hold sales x draws values, and are worked out when ArviZ first reads them. The
+        log-likelihood, which is there by default if the fit can give it, is conditional on the area effects.
+        `log_prior` has each of `priors`, for power-scaling. `prior_only` adds `prior` and `prior_predictive`.
         """
-        kept = slice(None, None, thin)
-        tree = self.idata.isel(draw=kept, missing_dims="ignore").copy()
-        log_likelihood = log_likelihood and "log_likelihood" not in tree
-        if not (log_likelihood or posterior_predictive):
-            return tree
-        (posterior, draws), design = self.thinned(thin, "Per-sale draws"), self.problem.design
-        require_within("values in one result", len(design.y) * posterior.sizes["chain"] * posterior.sizes["draw"])
-        residual = self.problem.residuals(draws, slice(None))[0]
-        groups = {}
-        if log_likelihood:
-            groups["log_likelihood"] = self.problem.error_log_density(residual, draws)
+        (posterior, draws, _), sales = self._every(thin), labels.sale_labels(self.problem.design)
+        tree = self.idata.isel(draw=slice(None, None, thin), missing_dims="ignore").copy()
+        if log_likelihood is not False:
+            with suppress(*[] if log_likelihood else [InputError]):
+                tree["log_likelihood"] = for_arviz.by_sale(self.by_sale("log_lik", thin), posterior, sales)
         if posterior_predictive:
-            errors = self.problem.errors(draws, len(residual), np.random.default_rng(self.record.seed))
-            groups["posterior_predictive"] = design.y[:, None] - residual + errors
-        for name, values in groups.items():
-            tree[name] = labels.with_chains(values, posterior, sale=labels.sale_labels(design)).to_dataset(name="y")
-        return tree
+            tree["posterior_predictive"] = for_arviz.by_sale(self.by_sale("y_rep", thin), posterior, sales)
+        if log_prior and self.model.stan_file:
+            self._own("log_prior", "Power-scaling", runs=False)
+        elif log_prior:
+            tree["log_prior"] = for_arviz.log_prior(self.problem, draws, posterior)
+        for group in ("posterior", "posterior_predictive") if self.record.prior_only else ():
+            if group in tree:
+                tree[group.replace("posterior", "prior")] = tree[group].to_dataset()
+        return for_arviz.native(tree)
 
     def describe(self) -> list[str]:
         """What was fitted to what, in a few lines."""
@@ -287,6 +390,8 @@ class Fit:
         run = f"{checks.chains} chains of {checks.draws:,} draws, seed {self.record.seed}"
         if checks.approximate:
             run = f"{checks.chains * checks.draws:,} draws from the Laplace approximation, seed {self.record.seed}"
+        if self.record.prior_only:
+            run = f"{checks.chains * checks.draws:,} draws from the priors alone, seed {self.record.seed}"
         return [
             f"{self.model.name}{program}: {self.formula}",
             "; ".join([size, *self.problem.facts, run]),
@@ -294,7 +399,7 @@ class Fit:
         ]
 
     def __repr__(self) -> str:
-        table = self.summary().drop(columns=["r_hat", "ess", "ess_tail"] * self.diagnostics.approximate)
+        table = self.summary().drop(columns=["r_hat", "ess", "ess_tail"] * (self.diagnostics.method != "hmc"))
         if "variable" in table:
             table["percent_per"] = (table["variable"].fillna("") + " " + table["percent_per"].fillna("")).str.strip()
             table = table.drop(columns=["percent_lower", "percent_upper", "variable"])

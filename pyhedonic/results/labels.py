@@ -10,6 +10,9 @@ from pyhedonic.inputs.design import Design
 from pyhedonic.problems.base import Draws, Problem
 
 SAMPLE = ("chain", "draw")
+LEVELS = ("intercept", "alpha", "alpha_outer")
+# A program's variables by sale, and their groups.
+BY_SALE = {"log_lik": "log_likelihood", "y_rep": "posterior_predictive"}
 # The posterior's order: what is read first comes first, and variables of a user's own program follow.
 _ORDER = ("intercept", "beta", "gamma", "theta", "shape_a", "shape_b", "sigma", "tau_outer", "tau", "rho", "nu")
 
@@ -29,24 +32,22 @@ def coordinate(labels: object) -> Array:
     return values.astype(object) if values.dtype.kind in "UT" else values
 
 
-def _in_user_units(problem: Problem, variables: dict[str, Array], centred: bool) -> dict[str, Array]:
+def in_user_units(problem: Problem, variables: dict[str, Array], centred: bool) -> dict[str, Array]:
     """Move the levels to raw X if they are for `centred` X, and part the smooths' coefficients from the rest."""
     beta, X = variables.get("beta"), problem.design.X
     if beta is None or beta.shape[2:] != (X.width,):
-        return variables
-    shift = beta @ problem.moments.x_mean
-    axes = problem.axes()
-    for name in ("intercept", "alpha", "alpha_outer") if centred else ():
+        return dict(variables)
+    shift, axes, moved = beta @ problem.moments.x_mean, problem.axes(), {}
+    for name in LEVELS if centred else ():
         shape = (len(axes[name][1]),) if name in axes else ()
         if name in variables and variables[name].shape[2:] == shape:
-            variables[name] -= shift[..., None] if shape else shift
-    return variables | {"beta": beta[..., : len(X.names)], "smooth_coef": beta[..., len(X.names) :]}
+            moved[name] = variables[name] - (shift[..., None] if shape else shift)
+    return variables | moved | {"beta": beta[..., : len(X.names)], "smooth_coef": beta[..., len(X.names) :]}
 
 
-def build_tree(problem: Problem, variables: dict[str, Array], stats: dict[str, Array], centred: bool) -> xr.DataTree:
+def build_tree(problem: Problem, variables: dict[str, Array], stats: dict[str, Array]) -> xr.DataTree:
     """A tree in ArviZ's schema. It takes over the arrays."""
     design, axes = problem.design, problem.axes()
-    variables = _in_user_units(problem, variables, centred)
     if "nu" in variables and np.isposinf(variables["nu"]).all():  # as the stock programs write normal errors
         del variables["nu"]
     sample = dict(zip(SAMPLE, map(np.arange, next(iter((stats or variables).values())).shape[:2]), strict=True))
@@ -59,7 +60,7 @@ def build_tree(problem: Problem, variables: dict[str, Array], stats: dict[str, A
         values = variables[name]
         dims, coords = [], dict(sample)
         for k, length in enumerate(values.shape[2:]):
-            options = [sales if name == "log_lik" else axes.get(name), by_length.get(length)]
+            options = [sales if name in BY_SALE else axes.get(name), by_length.get(length)]
             fitting = [a for a in options if a and len(a[1]) == length and values.ndim == 3]
             dim, labels = fitting[0] if fitting else (f"{name}_dim_{k}", np.arange(length))
             dims.append(dim)
@@ -69,8 +70,13 @@ def build_tree(problem: Problem, variables: dict[str, Array], stats: dict[str, A
     names = dict.fromkeys([*(name for name in _ORDER if name in variables), *variables])
     posterior = {name: labelled(name) for name in names if variables[name].size}
     groups = {"sample_stats": xr.Dataset({n: (SAMPLE, values) for n, values in stats.items()}, sample)} if stats else {}
-    if (log_lik := posterior.get("log_lik")) is not None and "sale" in log_lik.dims:
-        groups["log_likelihood"] = xr.Dataset({"y": posterior.pop("log_lik")})
+    for name, group in BY_SALE.items():
+        if name in posterior and "sale" in posterior[name].dims:
+            groups[group] = xr.Dataset({"y": posterior.pop(name)})
+    if "log_prior" in posterior:
+        groups["log_prior"] = xr.Dataset({"log_prior": posterior.pop("log_prior")})
+    if stats and "log_effects" in posterior and posterior["log_effects"].dims == SAMPLE:
+        groups["sample_stats"]["log_effects"] = posterior.pop("log_effects")
     return xr.DataTree.from_dict(
         {
             "posterior": xr.Dataset(posterior),
@@ -88,6 +94,7 @@ def draws_last(variable: xr.DataArray) -> Array:
 
 class _Draws(dict[str, Array]):
     def __missing__(self, name: str) -> Array:
+        name = "beta" if name == "coef" else name
         raise InputError(f"The stock equations need {name!r}, which this Stan program does not give. Restore it.")
 
 
@@ -95,7 +102,8 @@ def flat_draws(problem: Problem, posterior: xr.Dataset) -> Draws:
     count = posterior.sizes["chain"] * posterior.sizes["draw"]
     draws = _Draws({name: np.zeros((0, count)) for name, (_, labels) in problem.axes().items() if not len(labels)})
     draws |= {str(name): draws_last(variable) for name, variable in posterior.items()}
-    draws["coef"] = np.concatenate([draws["beta"], draws["smooth_coef"]])
+    if "beta" in draws and "smooth_coef" in draws:
+        draws["coef"] = np.concatenate([draws["beta"], draws["smooth_coef"]])
     return draws
 
 

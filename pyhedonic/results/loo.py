@@ -1,9 +1,11 @@
 """Leave-one-out cross-validation, by sale or by area, as ArviZ's own result."""
 
 import dataclasses
+import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -32,19 +34,26 @@ def _blank_result() -> Any:
     return dataclasses.replace(result, **dict.fromkeys(arrays))
 
 
-def _result(jobs: Jobs, dim: str, names: Array, draws: int, efficiency: float, in_sample: float) -> Any:
+def _smoothed(jobs: Jobs, count: int, draws: int, efficiency: float, also: Callable[..., None] | None = None) -> Array:
+    """Each unit's LOO log density and Pareto k. `also` sees every block of log likelihoods."""
     if draws < 100:
         raise InputError(f"LOO needs at least 100 draws in all, and this fit has {draws}. Ask for more.")
-    if len(names) < 2:
-        raise InputError(f"All the sales are in one {dim}, so none would be left to predict from. Use by='sale'.")
 
     def work(job: Callable[[], tuple[Any, Array]]) -> tuple[Any, Array]:
         rows, log_lik = job()
-        return rows, psis.leave_one_out(log_lik, efficiency)
+        if also:
+            also(rows, log_lik)
+        return rows, np.hstack([psis.leave_one_out(log_lik[some], efficiency) for some in blocks(*log_lik.shape)])
 
-    values = np.empty((2, len(names)))
+    values = np.empty((2, count))
     for rows, part in in_threads(work, jobs):
         values[:, rows] = part
+    return values
+
+
+def _result(values: Array, dim: str, names: Array, draws: int, in_sample: float) -> Any:
+    if len(names) < 2:
+        raise InputError(f"All the sales are in one {dim}, so none would be left to predict from. Use by='sale'.")
     held_out, k = (xr.DataArray(row, coords={dim: names}, dims=dim) for row in values)
     good_k = min(1 - 1 / np.log10(draws), 0.7)
     if poor := int((k > good_k).sum()):
@@ -93,19 +102,43 @@ def from_equations(problem: Problem, draws: Draws, depth: int | None, efficiency
             return _in_sample(problem.error_log_density(problem.residuals(few, rows)[0], few))
 
         in_sample = sum(in_threads(density, problem.sale_blocks(few)))
-        return _result(problem.held_out_sales(draws), "sale", labels.sale_labels(design), count, efficiency, in_sample)
+        values = _smoothed(problem.held_out_sales(draws), len(design.y), count, efficiency)
+        return _result(values, "sale", labels.sale_labels(design), count, in_sample)
     _, sold, names = sold_units(design, depth)
     (by_area,) = problem.area_totals(few, lambda residual, _: [problem.error_log_density(residual, few)])
-    jobs = _in_blocks(problem.held_out_areas(draws, depth)[sold])
-    return _result(jobs, "area", names, count, efficiency, _in_sample(_by_unit(design, depth, by_area)))
+    values = _smoothed(_in_blocks(problem.held_out_areas(draws, depth)[sold]), len(sold), count, efficiency)
+    return _result(values, "area", names, count, _in_sample(_by_unit(design, depth, by_area)))
 
 
-def from_log_lik(design: Design, log_lik: Array, depth: int | None, efficiency: float) -> Any:
-    """The same from a program's own `log_lik`, in which nothing is integrated out."""
-    dim, names = "sale", labels.sale_labels(design)
-    if depth is not None:
-        dim, (_, sold, names) = "area", sold_units(design, depth)
-        by_area = np.zeros((len(design.areas), log_lik.shape[1]))
-        add_by_area(by_area, design.area[design.order], log_lik[design.order])
-        log_lik = _by_unit(design, depth, by_area)[sold]
-    return _result(_in_blocks(log_lik), dim, names, log_lik.shape[1], efficiency, _in_sample(log_lik))
+def in_order(design: Design, by_sale: Array) -> Iterator[Callable[[], tuple[Array, Array]]]:
+    """Jobs for blocks of an array with a row a sale, in order of area."""
+    return (partial(lambda rows: (rows, by_sale[rows]), design.order[some]) for some in blocks(*by_sale.shape))
+
+
+@dataclasses.dataclass(frozen=True)
+class Pointwise:
+    """All that the criteria need of a program's own `log_lik`, in which nothing is integrated out."""
+
+    held_out: Array
+    in_sample: float
+    by_area: Array
+
+    @classmethod
+    def of(cls, design: Design, jobs: Jobs, draws: int, efficiency: float) -> "Pointwise":
+        by_area, in_sample, lock = np.zeros((len(design.areas), draws)), [], Lock()
+
+        def add(rows: Array, log_lik: Array) -> None:
+            in_sample.append(_in_sample(log_lik))
+            with lock:
+                add_by_area(by_area, design.area[rows], log_lik)
+
+        return cls(_smoothed(jobs, len(design.y), draws, efficiency, add), math.fsum(in_sample), by_area)
+
+    def loo(self, design: Design, depth: int | None, efficiency: float) -> Any:
+        draws = self.by_area.shape[1]
+        if depth is None:
+            return _result(self.held_out, "sale", labels.sale_labels(design), draws, self.in_sample)
+        _, sold, names = sold_units(design, depth)
+        log_lik = _by_unit(design, depth, self.by_area)[sold]
+        values = _smoothed(_in_blocks(log_lik), len(sold), draws, efficiency)
+        return _result(values, "area", names, draws, _in_sample(log_lik))

@@ -1,6 +1,6 @@
 """Marginal effects: move a column, predict again, and average the change over homes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -10,7 +10,6 @@ from scipy import sparse
 
 from pyhedonic.arrays import Array, blocks
 from pyhedonic.errors import InputError, suggest
-from pyhedonic.inputs import columns
 from pyhedonic.inputs.response import Response
 from pyhedonic.problems.area import AreaProblem
 from pyhedonic.problems.base import Draws, Problem
@@ -35,7 +34,7 @@ def _area_changes(targets: Targets, draws: Draws, move: Move) -> list[Array]:
     return [problem.alpha_change(draws, shift, change.columns) for shift in shifts]
 
 
-def _effects(targets: Targets, draws: Draws, move: Move, seed: int) -> Array:
+def stock_effects(draws: Draws, seed: int, targets: Targets, move: Move) -> Array:
     """Percent and value, by change and draw."""
     problem, design = targets.problem, targets.problem.design
     response, by_area = design.formula.response, _area_changes(targets, draws, move)
@@ -75,12 +74,14 @@ def _effects(targets: Targets, draws: Draws, move: Move, seed: int) -> Array:
 
 
 def marginal_effects(
-    targets: Targets, draws: Draws, posterior: xr.Dataset, variables: str | Sequence[str] | None, step: Step, seed: int
-) -> xr.Dataset:
+    targets: Targets, effects: Callable[[Targets, Move], Array], posterior: xr.Dataset, names: list[str], step: Step,
+    others: Sequence[str],
+) -> xr.Dataset:  # fmt: skip
+    """`others` are the columns that the model reads beyond the formula's."""
     design = targets.problem.design
     design.formula.response.require_invertible()
-    known = list(dict.fromkeys([*design.formula.sale.columns, *design.formula.area.columns]))
-    names = list(dict.fromkeys(columns.names(variables))) or known
+    known = list(dict.fromkeys([*design.formula.sale.columns, *design.formula.area.columns, *others]))
+    names = list(dict.fromkeys(names))
     for name in names:
         if name in targets.problem.bands:
             raise InputError(f"{name!r} is a flooded share. Its effect comes from ph.flood.losses or ph.flood.curves.")
@@ -90,7 +91,7 @@ def marginal_effects(
         raise InputError("The formula has no term, so nothing has an effect.")
     require_steps(step, names)
     moves = [move_of(design, name, step) for name in names]
-    percent, value = np.concatenate([_effects(targets, draws, move, seed) for move in moves], axis=1)
+    percent, value = np.concatenate([effects(targets, move) for move in moves], axis=1)
     labels = [label for move in moves for label in move.labels]
     return xr.Dataset(
         {name: with_chains(v, posterior, variable=labels) for name, v in {"percent": percent, "value": value}.items()},

@@ -119,7 +119,7 @@ def move_of(design: Design, variable: str, step: Step = None, quoted: bool = Fal
     As it is `quoted` in tables, a logged number moves by 1%, and one that enters only by its classes, as in
     I(age > 50), moves from class to class.
     """
-    in_sales = variable in design.formula.sale.columns and not of_areas
+    in_sales = not of_areas and (variable in design.formula.sale.columns or variable not in design.areas.table)
     terms, table = (design.X, design.sales) if in_sales else (design.area_terms, design.areas.table)
     column, factors = table[variable], [e for e in terms.part.expressions if variable in e.columns()]
     step = step.get(variable) if isinstance(step, Mapping) else step

@@ -6,7 +6,7 @@ from scipy import special
 
 from pyhedonic.arrays import Array
 from pyhedonic.limits import require_within
-from pyhedonic.problems.base import Draws
+from pyhedonic.problems.base import Draws, Problem
 from pyhedonic.results.summary import tails
 from pyhedonic.results.targets import Targets
 
@@ -69,10 +69,8 @@ def quantiles(targets: Targets, draws: Draws, prob: float) -> pd.DataFrame:
     values = np.empty((4, len(targets.table)))
     for rows, part in targets.map(work, draws):
         values[:, rows] = part
-    table = pd.DataFrame(values.T, index=targets.table.index, columns=["median", "lower", "upper", "mean"])
     has_mean = problem.normal_errors or response.link == "identity"
-    status = targets.status
-    return table.iloc[:, : 3 + has_mean].assign(new_area=targets.new, extrapolated=status != "ok", status=status)
+    return targets.labelled(values if has_mean else values[:3])
 
 
 def sample(targets: Targets, draws: Draws, seed: int | None, shared_seed: int) -> Array:
@@ -89,3 +87,12 @@ def sample(targets: Targets, draws: Draws, seed: int | None, shared_seed: int) -
         with np.errstate(over="ignore"):
             prices[rows] = response.invert(value + problem.errors(draws, len(rows), rng))
     return prices
+
+
+def by_sale(name: str, problem: Problem, draws: Draws, rows: Array, seed: int) -> tuple[Array, Array]:
+    """Some fitted sales and their "log_lik" or "y_rep", by the stock equations."""
+    residual = problem.residuals(draws, rows)[0]
+    if name == "log_lik":
+        return rows, problem.error_log_density(residual, draws)
+    errors = problem.errors(draws, len(rows), np.random.default_rng([seed, rows[0]]))
+    return rows, problem.design.y[rows, None] - residual + errors

@@ -184,6 +184,20 @@ class Targets:
         return self._alpha[1]
 
     @property
+    def changes_areas(self) -> bool:
+        return bool(self._shift.any())
+
+    def checked(self, name: str) -> pd.Series:
+        """A column, as the kind that was fitted."""
+        return columns.complete(self.table, [name], "rows to value", like=self.problem.design.sales)[name]
+
+    def labelled(self, prices: Array) -> pd.DataFrame:
+        """The result of `Fit.predict`, from the median, the interval's ends and any mean."""
+        table = pd.DataFrame(prices.T, self.table.index, ["median", "lower", "upper", "mean"][: len(prices)])
+        status = self.status
+        return table.assign(new_area=self.new, extrapolated=status != "ok", status=status)
+
+    @property
     def status(self) -> Array:
         """For each row, "ok" or the columns in which it lies beyond the fitted sales."""
         design, above = self.problem.design, self.exposure > self.problem.exposure.max(axis=0)
@@ -202,35 +216,45 @@ class Targets:
         pieces = [order[block] for block in blocks(len(order), len(draws["sigma"]) + self.X.width)]
         return zip(pieces, in_threads(work, pieces), strict=True)
 
-    def _known(self, draws: Draws, rows: Array) -> tuple[Array, list[tuple[Array, Array, pd.DataFrame]]]:
-        """The undiscounted value, and the effects still unknown: their rows, variance and naming columns."""
+    def _known(self, draws: Draws, rows: Array) -> Array:
         value, units, new = self.X[rows] @ draws["coef"], self.units[rows], self.new[rows]
-        unknown = []
         if not new.any():
             value += self._effects(draws)[units[:, -1]]
         else:
             value[~new] += self._effects(draws)[units[~new, -1]]
-            mean, variances = self.problem.effects_elsewhere(draws, units[new], self._terms[rows[new]])
-            value[new] += mean
-            levels = self.problem.design.areas.levels
+            value[new] += self.problem.effects_elsewhere(draws, units[new], self._terms[rows[new]])[0]
+        return value
+
+    def _unknown(self, draws: Draws, rows: Array) -> list[tuple[Array, Array, pd.DataFrame]]:
+        """The effects that no sale informed: their rows, variance and naming columns."""
+        unknown, levels, units = [], self.problem.design.areas.levels, self.units[rows]
+        if self.new[rows].any():
+            variances = self.problem.effects_elsewhere(draws, units[:0], self._terms[:0])[1]
             unknown += [(units[:, k] < 0, variances[k], self.rows[levels[: k + 1]]) for k in range(len(levels))]
         scales = list(self.problem.penalty.columns)
         for smooth, codes in zip(self.X.smooths, self.X.covariates, strict=True):
             if smooth.pooled:
                 variance = draws["smooth_sd"][scales.index(smooth.name)] ** 2
                 unknown.append((codes[rows, 0] < 0, variance, self._groups[smooth.name]))
-        return value, [entry for entry in unknown if entry[0].any()]
+        return [entry for entry in unknown if entry[0].any()]
 
     def moments(self, draws: Draws, rows: Array) -> tuple[Array, Array]:
         """The undiscounted value by row and draw, and the variance that unknown effects add to it."""
-        value, unknown = self._known(draws, rows)
-        return value, sum((np.outer(where, variance) for where, variance, _ in unknown), np.zeros((1, 1)))
+        added = (np.outer(where, variance) for where, variance, _ in self._unknown(draws, rows))
+        return self._known(draws, rows), sum(added, np.zeros((1, 1)))
 
-    def values(self, draws: Draws, rows: Array, seed: int) -> Array:
-        """The undiscounted value, with each unknown effect drawn once for all the rows that share it."""
-        value, unknown = self._known(draws, rows)
-        for where, variance, naming in unknown:
+    def uninformed(self, draws: Draws, rows: Array, seed: int) -> Array:
+        """The effects that no sale informed, each drawn once for all the rows that share it."""
+        total = np.zeros((len(rows), 1))
+        for where, variance, naming in self._unknown(draws, rows):
             which, distinct = pd.MultiIndex.from_frame(naming.iloc[rows[where]]).factorize()
             keys = [repr((list(naming.columns), [ids.loose(ids.as_text(part)) for part in key])) for key in distinct]
-            value[where] += (np.sqrt(variance) * _shared_noise(seed, keys, len(variance)))[which]
+            total = total + np.zeros(len(variance))
+            total[where] += (np.sqrt(variance) * _shared_noise(seed, keys, len(variance)))[which]
+        return total
+
+    def values(self, draws: Draws, rows: Array, seed: int) -> Array:
+        """The undiscounted value, with those."""
+        value = self._known(draws, rows)
+        value += self.uninformed(draws, rows, seed)
         return value

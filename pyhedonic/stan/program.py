@@ -6,10 +6,11 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -35,15 +36,20 @@ def _stanc(cmdstan: CmdStan, path: Path, *arguments: str) -> str:
 
 
 @cache
-def _fast_flags() -> tuple[str, ...]:
-    """For `make`: no index checks, which take a fifth of a tested program's time, and AVX2 where there is one."""
+def _fast_flags(checked: bool) -> tuple[str, ...]:
+    """For `make`: AVX2 where there is one and, unless `checked`, no index checks, which take a fifth of the time."""
     if os.name == "nt":
         return ()
     extensions = np.show_config(mode="dicts")["SIMD Extensions"]
     present = {*extensions["baseline"], *extensions.get("found", [])}
-    vector = "-mavx2 -mfma " * ("X86_V3" in present or {"AVX2", "FMA3"} <= present)
-    unchecked = "-fno-math-errno -DSTAN_NO_RANGE_CHECKS -DEIGEN_NO_DEBUG -fno-trapping-math"
-    return f"CXXFLAGS_OPTIM={vector}{unchecked}", "PRECOMPILED_HEADERS=false"
+    options = ["-fno-math-errno", "-fno-trapping-math", "-DEIGEN_NO_DEBUG"]
+    if sys.platform == "linux":  # GCC then spends less of its time on freeing memory
+        options += ["--param=ggc-min-heapsize=1500000"]
+    if "X86_V3" in present or {"AVX2", "FMA3"} <= present:
+        options += ["-mavx2", "-mfma"]
+    if not checked:
+        options += ["-DSTAN_NO_RANGE_CHECKS"]
+    return f"CXXFLAGS_OPTIM={' '.join(options)}", "PRECOMPILED_HEADERS=false"
 
 
 @lru_cache(maxsize=64)
@@ -53,7 +59,8 @@ def _declarations(cmdstan: CmdStan, path: Path, text: str) -> dict[str, Any]:
         try:
             return dict(json.loads(_stanc(cmdstan, folder / path.name, "--info")))
         except StanError:
-            _stanc(cmdstan, path, "--info")  # the same fault, with the file and line that the user sees
+            if path.is_absolute():
+                _stanc(cmdstan, path, "--info")  # the same fault, with the file and line that the user sees
             raise
 
 
@@ -116,24 +123,41 @@ class _Cached:
 class Program:
     """`text` is what gets built, whatever becomes of the files. `source` has it file by file.
 
-    Only the stock programs, which are tested that way, are built with `optimise`.
+    `inputs` gives each one's type, "int" or "real". Only the `stock` programs, which are tested, are built without
+    index checks.
     """
 
     path: Path
     cmdstan: CmdStan
-    optimise: bool
-    inputs: list[str]
+    stock: bool
+    inputs: dict[str, Any]
+    parameters: list[str]
     outputs: list[str]
     text: str
     source: dict[str, str]
 
     @classmethod
-    def read(cls, file: FilePath, optimise: bool = False) -> "Program":
-        path, cmdstan = _existing(file), toolchain.find()
-        text, source = flattened(path)
-        info = _declarations(cmdstan, path, text)
+    def read(cls, file: FilePath, stock: bool = False) -> "Program":
+        text, source = flattened(path := _existing(file))
+        return replace(cls.of(path, text), stock=stock, source=source)
+
+    @classmethod
+    def of(cls, name: FilePath, text: str) -> "Program":
+        info = _declarations(cmdstan := toolchain.find(), Path(name), text)
+        inputs = {key: declared["type"] for key, declared in info["inputs"].items()}
         outputs = [*info["parameters"], *info["transformed parameters"], *info["generated quantities"]]
-        return cls(path, cmdstan, optimise, list(info["inputs"]), outputs, text, source)
+        return cls(Path(name), cmdstan, False, inputs, list(info["parameters"]), outputs, text, {})
+
+    @staticmethod
+    def model_part(text: str) -> str:
+        """A digest of all but the generated quantities, comments and layout."""
+        bare = re.sub(r"(?s)/\*.*?\*/|//[^\n]*|\s+", "", text)
+        return hashlib.sha256(bare.partition("generatedquantities{")[0].encode()).hexdigest()
+
+    @property
+    def has_prefit(self) -> bool:
+        """Whether it is a stock program or a copy of one, and so was written for stanc's optimiser."""
+        return not {"hyper_map", "scale_map"}.isdisjoint(self.inputs)
 
     @property
     def takes_centred_X(self) -> bool:
@@ -143,14 +167,14 @@ class Program:
     def executable(self) -> Path:
         """The built program. It is keyed by content, and rebuilt if the cached copy is damaged."""
         local = self.cmdstan.home / "make" / "local"
-        flags = _fast_flags() if self.optimise else ()
-        setting = (self.cmdstan, local.is_file() and local.read_bytes(), flags)
-        program = _Cached(f"program{EXE}", self.text, self.optimise, setting)
+        flags, main_flags = (_fast_flags(checked) if self.has_prefit else () for checked in (not self.stock, False))
+        setting = (self.cmdstan, local.is_file() and local.read_bytes())
+        program = _Cached(f"program{EXE}", self.text, setting, flags)
         if not program.is_whole():
             try:
                 with program.lock():
                     if not program.is_whole():
-                        self._build(program, _Cached("main.o", setting), flags)
+                        self._build(program, _Cached("main.o", setting, main_flags), flags)
             except OSError as error:
                 raise StanError(f"Could not build into {program.folder}: {error}. Set $PYHEDONIC_CACHE.") from error
         return program.path
@@ -165,7 +189,9 @@ class Program:
             )
             copy.parent.mkdir()
             copy.write_text(self.text, "utf-8")
-            _stanc(self.cmdstan, copy, *["--O1"] * self.optimise, "--name=program_model", f"--o={scratch}/program.hpp")
+            _stanc(
+                self.cmdstan, copy, *["--O1"] * self.has_prefit, "--name=program_model", f"--o={scratch}/program.hpp"
+            )
             if not flags:
                 self._make("-j2", built.as_posix())
             else:

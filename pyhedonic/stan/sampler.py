@@ -3,11 +3,12 @@
 import inspect
 import math
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ import pyarrow as pa
 import stanio
 from pyarrow import compute
 
-from pyhedonic.arrays import Array, blocks
+from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, StanError, suggest
 from pyhedonic.files import scratch_folder
 from pyhedonic.stan.program import Program, kill
@@ -108,25 +109,31 @@ def _numbers(rows: list[bytes], wanted: Array) -> Array:
     """Some columns of rows of CSV. Arrow is as fast as NumPy at this, and lets other threads run meanwhile."""
     cells = compute.split_pattern(compute.ascii_rtrim_whitespace(pa.array(rows, pa.string())), ",")
     places = (cells.offsets.to_numpy()[:-1, None] + wanted).ravel()
-    return cells.flatten().take(places).cast(pa.float64()).to_numpy().reshape(len(rows), -1)
+    return cells.flatten().take(places).cast(pa.float64()).to_numpy().reshape(len(rows), len(wanted))
 
 
-def _read(files: list[str], kept: int, skip: Collection[str]) -> Run:
-    with Path(files[0]).open(encoding="utf-8", errors="replace") as lines:
+def read_variables(files: Sequence[Path], kept: int, is_wanted: Callable[[str], bool]) -> dict[str, Array]:
+    """The last `kept` rows of each file, over file and row. Text is held a block at a time."""
+    with files[0].open(encoding="utf-8", errors="replace") as lines:
         header = next(line for line in lines if not line.startswith("#"))
-    variables = {name: v for name, v in stanio.parse_header(header.strip()).items() if name not in skip}
-    wanted = np.concatenate([np.arange(v.start_idx, v.end_idx) for v in variables.values()])
+    variables = {name: v for name, v in stanio.parse_header(header.strip()).items() if is_wanted(name)}
+    wanted = np.concatenate([np.arange(0), *(np.arange(v.start_idx, v.end_idx) for v in variables.values())])
     # Column by chain by draw: each variable is then a view, and each parameter's draws are adjacent.
-    table = np.empty((len(wanted), len(files), kept))
+    table, step = np.empty((len(wanted), len(files), kept)), max(1, (1 << 17) // (header.count(",") + 1))
 
     def read(chain: int) -> None:
-        with Path(files[chain]).open("rb", buffering=1 << 18) as stream:
-            output = stream.readlines()
-        if not any(b"seconds (Total)" in line for line in output[-5:]):
+        count = 0
+        with files[chain].open("rb", buffering=1 << 18) as stream:
+            rows = islice((line for line in stream if not line.startswith(b"#")), 1, None)
+            while some := list(islice(rows, min(step, kept))):
+                if not some[-1].endswith(b"\n"):
+                    break
+                table[:, chain, (count + np.arange(len(some))) % kept] = _numbers(some, wanted).T
+                count += len(some)
+        if count < kept:
             raise ValueError(f"the output of chain {chain + 1} is cut short")
-        rows = [line for line in output if not line.startswith(b"#")][1:][-kept:]
-        for some in blocks(kept, header.count(","), 1 << 17):
-            table[:, chain, some] = _numbers(rows[some], wanted).T
+        if count % kept:  # the warm-up was saved too
+            table[:, chain] = np.roll(table[:, chain], -count, axis=1)
 
     list(in_threads(read, range(len(files))))
     arrays, start = {}, 0
@@ -137,6 +144,11 @@ def _read(files: list[str], kept: int, skip: Collection[str]) -> Run:
         shaped = table[start:stop].reshape(*variable.dimensions[::-1], len(files), kept)
         arrays[name] = shaped.transpose(-2, -1, *range(shaped.ndim - 3, -1, -1))
         start = stop
+    return arrays
+
+
+def _read(files: list[str], kept: int, skip: Collection[str]) -> Run:
+    arrays = read_variables([Path(file) for file in files], kept, lambda name: name not in skip)
     stats: dict[str, Array] = {
         new: arrays.pop(old).astype(kind) for old, (new, kind) in _STATS.items() if old in arrays
     }

@@ -11,6 +11,8 @@ HOUSEKEEPING = {"parallel_chains", "output_dir", "show_console", "refresh", "tim
 # The posterior of a loose tau and rho may be far from normal, but it has few dimensions: Stan can adapt to it.
 MARGINAL: Settings = {"iter_warmup": 300, "metric": "diag_e", "inits": 1.0, "adapt_delta": 0.95, "sig_figs": 12}
 FLOOD: Settings = {"iter_warmup": 75, "metric": "unit_e", "inits": 1.0, "step_size": 0.3, "adapt_delta": 0.9}
+# For a user's copy of a stock program, whose own parameters are on scales that Stan must find.
+COPY: Settings = {"iter_warmup": 250, "metric": "diag_e", "inits": 1.0, "adapt_delta": 0.85}
 
 
 def adapted(dimension: int) -> Settings:

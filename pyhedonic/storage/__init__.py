@@ -4,7 +4,9 @@ import hashlib
 import io
 import json
 import os
-from dataclasses import asdict, astuple
+import warnings
+from contextlib import suppress
+from dataclasses import asdict, astuple, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ import xarray as xr
 
 from pyhedonic import priors, zoo
 from pyhedonic.arrays import Array, blocks
-from pyhedonic.errors import InputError
+from pyhedonic.errors import InputError, StanError
 from pyhedonic.files import FilePath, atomic
 from pyhedonic.inputs import terms
 from pyhedonic.inputs.areas import Areas
@@ -22,6 +24,10 @@ from pyhedonic.inputs.formula import Formula
 from pyhedonic.limits import require_plausible
 from pyhedonic.results.diagnostics import Diagnostics
 from pyhedonic.results.fit import Fit, Record
+from pyhedonic.results.labels import BY_SALE
+from pyhedonic.results.loo import Pointwise
+from pyhedonic.results.own import OwnProgram
+from pyhedonic.stan.program import Program
 from pyhedonic.storage import migrations
 from pyhedonic.storage.packing import pack, unpack
 from pyhedonic.threads import serial_blas
@@ -31,6 +37,42 @@ _GROUP = "pyhedonic"
 # HDF5 ignores what follows its own content, so the file ends in this and the SHA-256 of all that is before it.
 _SEAL = b"pyhedonic sha256 "
 _DAMAGED = "is not a whole saved fit: it is another kind of file, or was cut off or damaged"
+
+
+def _own_described(fit: Fit) -> dict[str, Any] | None:
+    """For a user's program: what it needs to run again, and its criteria, so that comparing needs no run."""
+    if fit.own is None:
+        return None
+    program = {field.name: getattr(fit.own, field.name) for field in fields(fit.own) if field.name != "file"}
+    program["inputs"] = {name: v if isinstance(v, tuple) else np.asarray(v) for name, v in fit.own.inputs.items()}
+    criteria: dict[str, Any] = {}
+    if not (fit.has_stock_equations or fit.record.prior_only):
+        with suppress(InputError, StanError), warnings.catch_warnings(action="ignore"):
+            criteria["pointwise"] = asdict(fit.pointwise)
+            criteria["deviances_at_means"] = fit.deviances_at_means
+    return {"program": program, "criteria": criteria}
+
+
+def _with_own(fit: Fit, saved: dict[str, Any] | None, stan_file: FilePath | None) -> Fit:
+    if saved is None:
+        if stan_file is not None:
+            raise InputError("This fit has no use for `stan_file`: it is of a stock model, or from pyhedonic 0.2.")
+        return fit
+    fit.own, criteria = OwnProgram(**saved["program"]), saved["criteria"]
+    if "pointwise" in criteria:
+        criteria["pointwise"] = Pointwise(**criteria["pointwise"])
+    if stan_file is not None:
+        fit.model, given = replace(fit.model, stan_file=stan_file), Program.read(stan_file)
+        if Program.model_part(given.text) != fit.own.model_part:
+            raise InputError(
+                f"{stan_file} differs from the program that was fitted, and not only in its generated quantities. Pass "
+                "that one. Its text is in fit.record.stan_source, for you to read first."
+            )
+        if [*given.source.values()] != [*fit.record.stan_source.values()]:  # its log_lik may be another
+            fit.idata, criteria = fit.idata.drop_nodes(BY_SALE.values(), errors="ignore"), {}
+        fit.own.file, fit.own.outputs = (given.path.name, given.text), given.outputs
+    vars(fit).update({name: criteria[name] for name in ("pointwise", "deviances_at_means") if name in criteria})
+    return fit
 
 
 def _described(fit: Fit) -> dict[str, Any]:
@@ -55,6 +97,7 @@ def _described(fit: Fit) -> dict[str, Any]:
         "priors": plain(fit.problem.priors),
         "state": fit.problem.state,
         "record": asdict(fit.record),
+        "own": _own_described(fit),
     }
 
 
@@ -119,8 +162,11 @@ def _is_sealed(file: Path) -> bool:
     return True
 
 
-def load(path: FilePath) -> Fit:
-    """Open a fit that `Fit.save` wrote. It needs no CmdStan, and runs no code from the file."""
+def load(path: FilePath, stan_file: FilePath | None = None) -> Fit:
+    """Open a fit that `Fit.save` wrote. It needs no CmdStan, and runs no code from the file.
+
+    So a fit of your own program predicts only if you name that program again, as `stan_file`.
+    """
     file = Path(path).expanduser()
     if not file.is_file():
         raise InputError(f"The file {path} does not exist.")
@@ -141,8 +187,8 @@ def load(path: FilePath) -> Fit:
         saved = unpack(json.loads(group["manifest"].to_numpy().tobytes()), arrays)
         tree = tree.drop_nodes(_GROUP)
         tree.attrs = {}
-        return _rebuilt(saved, tree, int(version))
-    except InputError:
+        return _with_own(_rebuilt(saved, tree, int(version)), saved.get("own"), stan_file)
+    except (InputError, StanError):
         raise
     except (OSError, ValueError, KeyError, IndexError, TypeError, AttributeError, RuntimeError) as error:
         raise InputError(f"{path} {_DAMAGED} ({error}). Copy it again, or fit again.") from error

@@ -62,6 +62,7 @@ class HSARRobust(HSAR):
     stem = "hsar"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.errors != "t":
             raise InputError(f"hsar_robust has Student-t errors, not {self.errors!r}. Use 'hsar' for normal ones.")
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from pyhedonic.errors import InputError, require_choice
 from pyhedonic.files import FilePath, shipped
-from pyhedonic.inputs import columns
+from pyhedonic.inputs.columns import names as listed
 from pyhedonic.inputs.design import Design
 from pyhedonic.priors import Priors
 from pyhedonic.problems.area import AreaProblem
@@ -22,17 +22,24 @@ from pyhedonic.stan.program import flattened
 class Model(ABC):
     """A model's options.
 
-    `stan_file` swaps in a program of your own. DIC, impacts and prediction rest on the stock
-    equations, so they are refused for it until `same_equations=True` declares that those still hold.
+    `stan_file` swaps in a program of your own, which is also given the sales' `columns` by name. Criteria and
+    predictions then come from its generated quantities. Impacts and the marginal DIC rest on the stock equations,
+    and need `same_equations=True`, which is checked against its `log_lik`.
     """
 
     stan_file: FilePath | None = None
     same_equations: bool = False
+    columns: Sequence[str] = ()
 
     name: ClassVar[str]
     stem: ClassVar[str] = ""  # of its program, if that is another model's
     needs_areas: ClassVar[bool] = True
     needs_graph: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        self._freeze_names("columns")
+        if self.columns and self.stan_file is None:
+            raise InputError("`columns` is for a program of your own. Pass one as `stan_file`, or use the formula.")
 
     @property
     def label(self) -> str:
@@ -54,7 +61,7 @@ class Model(ABC):
     @property
     def sale_columns(self) -> Sequence[str]:
         """Columns that the model reads beyond the formula's."""
-        return ()
+        return self.columns
 
     @abstractmethod
     def bind(self, design: Design, priors: Priors | None, state: dict[str, Any] | None = None) -> Problem:
@@ -64,7 +71,7 @@ class Model(ABC):
         """Keep an option that lists columns as a tuple."""
         value = getattr(self, option)
         if value is not None:
-            names = tuple(columns.names(value))
+            names = tuple(listed(value))
             if len(set(names)) < len(names):
                 raise InputError(f"{option} repeats a name: {list(names)}. List each once.")
             object.__setattr__(self, option, names)
@@ -77,6 +84,7 @@ class AreaModel(Model):
     errors: str = "normal"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_choice("errors", self.errors, ("normal", "t"))
 
     @property

@@ -28,6 +28,7 @@ class Flood(Model):
     only_discounts: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._freeze_names("exposure")
         if not self.exposure:
             raise InputError(
@@ -36,7 +37,7 @@ class Flood(Model):
 
     @property
     def sale_columns(self) -> Sequence[str]:
-        return [*self.exposure, *filter(None, [self.floor_area])]
+        return [*self.columns, *self.exposure, *filter(None, [self.floor_area])]
 
     def bind(self, design: Design, priors: Priors | None, state: dict[str, Any] | None = None) -> Problem:
         if design.area_terms.names:

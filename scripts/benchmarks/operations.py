@@ -34,7 +34,7 @@ def first_builds() -> None:
     """The first also compiles CmdStan's main, which the others share."""
     home = str(toolchain.find().home)
     with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, PYHEDONIC_CACHE=cache, CMDSTAN=home):
-        programs = {name: Program.read(ph.zoo.named(name)().program, optimise=True) for name in ("hsar", "hslx")}
+        programs = {name: Program.read(ph.zoo.named(name)().program, stock=True) for name in ("hsar", "hslx")}
         show("first build", seconds_of({name: program.executable for name, program in programs.items()}))
 
 
