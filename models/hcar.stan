@@ -32,7 +32,9 @@ parameters {
 transformed parameters {
   real intercept;
   vector[K] beta;
+  vector[G] noise_beta;
   vector[M] gamma;
+  vector[R] term_effects;
   vector[U] u_outer;
   vector[J] alpha;
   real sigma;
@@ -52,23 +54,34 @@ transformed parameters {
 
     vector[3] area_weights = [1, rho, square(rho)]' / square(tau);
     vector[sizes[3]] weights = precision_weights(hyper[1], area_weights, tail(hyper, O + S));
-    vector[sizes[2]] x = gaussians_jacobian(
-      raw, weights, centre, conditional_map, mode_map, stretch_map, dense_map, diagonal_map, sparse_map);
+    vector[sizes[2]] x = gaussians_jacobian(raw, weights, centre, conditional_map, mode_map, stretch_map,
+                                            rotation_map, sizes[7], dense_map, diagonal_map, sparse_map);
+    int P = K + G + M + 1;
     beta = x[1:K];
-    gamma = x[K + 1:K + M];
-    intercept = x[K + M + 1];
-    u_outer = x[K + M + 2:K + M + U + 1];
-    alpha = x[K + M + U + 2:sizes[2]];
+    noise_beta = x[K + 1:K + G];
+    gamma = x[K + G + 1:K + G + M];
+    intercept = x[P];
+    term_effects = x[P + 1:P + R];
+    u_outer = x[P + R + 1:P + R + U];
+    alpha = x[P + R + U + 1:sizes[2]];
+    if (A_links > 0) {  // x has the level for uncentred A
+      intercept += dot_product(A_centre, term_effects);
+      alpha += rep_vector(dot_product(A_centre, term_effects), J);
+    }
   }
 }
 model {
-  y ~ sales(X * beta + alpha[area], sigma, nu, count);
+  vector[N] mu = X * beta + alpha[area];
+  #include blocks/terms.stan
+  y ~ sales(mu, sigma, log_spread, nu, count);
   alpha ~ leroux(nested(intercept, u_outer, enclosing, J) + Z * gamma, tau, rho, C);
   target += log_det(rho, rho_bounds, log_det_series);
   u_outer ~ normal(0, tau_outer[level]);
 
   intercept + X_centre * beta ~ normal(intercept_prior[1], intercept_prior[2]);
   beta ~ penalised(beta_mean, beta_precision, penalty, smooth_sd);
+  noise_beta ~ penalised(noise_mean, noise_precision, noise_penalty, smooth_sd);
+  term_effects ~ pooled(smooth_sd, effect_counts);
   gamma ~ normal(gamma_prior[1], gamma_prior[2]);
   sigma ~ student_t(sigma_prior[1], 0, sigma_prior[2]);
   tau ~ student_t(tau_prior[1], 0, tau_prior[2]);

@@ -29,7 +29,9 @@ parameters {
 transformed parameters {
   real intercept;
   vector[K] beta;
+  vector[G] noise_beta;
   vector[M] gamma;
+  vector[R] term_effects;
   vector[U] u_outer;
   vector[integrate_u ? 0 : J] u;
   real sigma;
@@ -47,28 +49,40 @@ transformed parameters {
 
     vector[3] area_weights = inv(square(tau) + square(sigma) * inverse_counts);
     vector[sizes[3]] weights = precision_weights(hyper[1], area_weights, tail(hyper, O + S));
-    vector[sizes[2]] x = gaussians_jacobian(
-      raw, weights, centre, conditional_map, mode_map, stretch_map, dense_map, diagonal_map, sparse_map);
+    vector[sizes[2]] x = gaussians_jacobian(raw, weights, centre, conditional_map, mode_map, stretch_map,
+                                            rotation_map, sizes[7], dense_map, diagonal_map, sparse_map);
+    int P = K + G + M + 1;
     beta = x[1:K];
-    gamma = x[K + 1:K + M];
-    intercept = x[K + M + 1];
-    u_outer = x[K + M + 2:K + M + U + 1];
-    u = x[K + M + U + 2:sizes[2]];
+    noise_beta = x[K + 1:K + G];
+    gamma = x[K + G + 1:K + G + M];
+    intercept = x[P];
+    term_effects = x[P + 1:P + R];
+    u_outer = x[P + R + 1:P + R + U];
+    u = x[P + R + U + 1:sizes[2]];
+    if (A_links > 0) {  // x has the level for uncentred A
+      intercept += dot_product(A_centre, term_effects);
+    }
   }
 }
 model {
   vector[J] alpha = nested(intercept, u_outer, enclosing, J) + Z * gamma;
-  if (integrate_u) {
-    y ~ pooled_sales(X * beta + alpha[area], sigma, tau, count, n);
-  } else {
+  if (!integrate_u) {
     alpha += u;
-    y ~ sales(X * beta + alpha[area], sigma, nu, count);
     u ~ normal(0, tau);
+  }
+  vector[N] mu = X * beta + alpha[area];
+  #include blocks/terms.stan
+  if (integrate_u) {
+    y ~ pooled_sales(mu, sigma, tau, count, n);
+  } else {
+    y ~ sales(mu, sigma, log_spread, nu, count);
   }
   u_outer ~ normal(0, tau_outer[level]);
 
   intercept + X_centre * beta ~ normal(intercept_prior[1], intercept_prior[2]);
   beta ~ penalised(beta_mean, beta_precision, penalty, smooth_sd);
+  noise_beta ~ penalised(noise_mean, noise_precision, noise_penalty, smooth_sd);
+  term_effects ~ pooled(smooth_sd, effect_counts);
   gamma ~ normal(gamma_prior[1], gamma_prior[2]);
   sigma ~ student_t(sigma_prior[1], 0, sigma_prior[2]);
   tau ~ student_t(tau_prior[1], 0, tau_prior[2]);

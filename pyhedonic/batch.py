@@ -184,7 +184,9 @@ def fit_many(
         try:
             job = _portable(name, shared | dict(given), seed)
             if folder is not None:
-                Formula.parse(job["formula"]).require_harmless("Make that a column, or pass no `folder`.")
+                Formula.parse(job["formula"], noise=job["model"].options.get("noise")).require_harmless(
+                    "Make that a column, or pass no `folder`."
+                )
                 files[name] = Path(
                     folder, f"{quote(str(name), safe=' ,=')[:120]}-{_fingerprint([job, _package()])[:16]}.nc"
                 )

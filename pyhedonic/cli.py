@@ -161,6 +161,7 @@ def fit(
     hexagons: Annotated[float | None, Option(help="Make areas this many metres across from the sales' points.")] = None,
     prior: Annotated[list[str] | None, Option(help="Such as 'tau=HalfT(3, 0.2)'. May be repeated.")] = None,
     errors: Annotated[str | None, Option(help="Area models: normal, or t for heavy tails.")] = None,
+    noise: Annotated[str | None, Option(help="Area models: terms for the log of the errors' scale.")] = None,
     method: Annotated[str, Option(help="hmc, or laplace for an approximation that needs no compiler.")] = "hmc",
     marginal: Annotated[bool, Option(help="Let spatial_marginal.stan stand in on thin data.")] = True,
     lag: Annotated[list[str] | None, Option(help="hslx, hsdm: an area term to lag. May be repeated.")] = None,
@@ -187,10 +188,11 @@ def fit(
     from pyhedonic.inputs.geometry import find_geometry
 
     _require_output(out, sales, areas, weights, stan_file)
-    levels, parsed = _split(area), Formula.parse(formula)
+    levels, parsed = _split(area), Formula.parse(formula, noise=noise)
     parsed.require_harmless("Make that a column of the sales.")
     options = {
         "errors": errors,
+        "noise": noise,
         "lag": lag or None,
         "select": select,
         "threshold": threshold,
@@ -201,8 +203,11 @@ def fit(
         model, options | {"floor_area": floor_area, "stan_file": stan_file, "same_equations": same_equations}
     )
     reading: dict[str, Any] = {"decimal": decimal, "day_first": day_first, "encoding": encoding}
-    used = [*parsed.left.columns, *parsed.sale.columns, *parsed.area.columns, *chosen.sale_columns]
-    rows, table = _read(sales, levels, used, **reading), _read(areas, levels, parsed.area.columns, **reading)
+    used = [*parsed.left.columns, *parsed.sale_columns, *parsed.area.columns, *chosen.sale_columns]
+    rows, table = (
+        _read(sales, levels, used, **reading),
+        _read(areas, levels, [*parsed.area.columns, *parsed.sale_columns], **reading),
+    )
     if hexagons is not None:
         if areas or not levels or levels[-1] in rows.columns:
             raise InputError("--hexagons makes the areas: give no --areas, and a new column name in --area.")

@@ -14,7 +14,7 @@ import pandas as pd
 
 from pyhedonic import sampling, zoo
 from pyhedonic.errors import ConvergenceWarning, InputError, require_choice, some, tell
-from pyhedonic.inputs import design
+from pyhedonic.inputs import columns, design
 from pyhedonic.inputs.weights import Weights
 from pyhedonic.limits import require_within
 from pyhedonic.priors import Priors
@@ -41,6 +41,7 @@ def checked_design(
     area: str | Sequence[str] | None, **options: Any,
 ) -> design.Design:  # fmt: skip
     needs: dict[str, Any] = {"needs_graph": model.needs_graph, "sale_columns": model.sale_columns}
+    needs |= model.design_options(len(columns.require_table(sales, "sales")))
     with serial_blas():
         return design.build(formula, sales, areas, area, needs_areas=model.needs_areas, **needs, **options)
 

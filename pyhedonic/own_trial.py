@@ -51,8 +51,7 @@ class _Draw:
         variables = labels.in_user_units(self.problem, self.run, self.program.takes_centred_X)
         with suppress(InputError, ValueError, IndexError):  # variables of other names or sizes
             draws = labels.flat_draws(self.problem, labels.build_tree(self.problem, variables, {})["posterior"].dataset)
-            residuals = self.problem.residuals(draws, slice(None))[0]
-            if _agree(self.problem.error_log_density(residuals, draws), self.values["log_lik"]):
+            if _agree(self.problem.log_lik(draws, slice(None)), self.values["log_lik"]):
                 theirs = self.values.get("log_effects")
                 return "" if theirs is None or _agree(self.problem.log_effects(draws), theirs) else "log_effects"
         return "log_lik"

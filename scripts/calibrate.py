@@ -22,12 +22,23 @@ from pyhedonic.priors import Beta, Gamma, HalfT, Normal
 
 DRAWS, FAULTY = 99, "hsar without its log-determinant"
 # With few sales the spatial models mostly go by spatial_marginal.stan, and with many by their own programs.
-FEW, MANY = (120, 24), (800, 50)  # sales and areas
-CASES = [*ph.zoo.MODELS, *(f"{name} with few sales" for name in ("hsar", "hsdm", "hsem", "hcar")), FAULTY]
+Size = tuple[int, int, str]  # sales, areas and further terms
+FEW, MANY = (120, 24, ""), (800, 50, "")
+# Further terms, and options.
+BLOCKS = {
+    "hcar with slopes": ("re(area, by=x1) + s(x, by=area, k=3)", {}),
+    "hsem with trends": ("trend(date, every='quarter') + trend(date, by=area) + season(date)", {}),
+    "multilevel with fields": (
+        "field(x, y, spacing=700) + field(x, y, by=x1, spacing=2000) + field(x, y, date, spacing=3000)", {"errors": "t"}
+    ),
+    "hedonic with noise": ("ti(x, y, k=3)", {"noise": "x1 + s(x, k=4) + re(area)"}),
+}  # fmt: skip
+CASES = [*ph.zoo.MODELS, *(f"{name} with few sales" for name in ("hsar", "hsdm", "hsem", "hcar")), *BLOCKS, FAULTY]
 AREA_PRIORS = {
     "intercept": Normal(12, 0.5), "beta": Normal(0, 0.2), "gamma": Normal(0, 0.2), "theta": Normal(0, 0.2),
     "delta": Normal(0, 0.5), "sigma": HalfT(10, 0.3), "tau": HalfT(10, 0.3), "rho": Beta(5, 1.5),
-    "nu": Gamma(4, 0.5), "omega": HalfT(10, 1), "kappa": Gamma(2, 2),
+    "nu": Gamma(4, 0.5), "omega": HalfT(10, 1), "kappa": Gamma(2, 2), "smooth_sd": HalfT(10, 0.15),
+    "noise_beta": Normal(0, 0.2),
 }  # fmt: skip
 FLOOD_PRIORS = {
     "intercept": Normal(200, 20), "beta": Normal(0, 10), "sigma": HalfT(10, 25), "tau": HalfT(10, 15),
@@ -47,13 +58,14 @@ def drawn(prior: Any, rng: np.random.Generator, size: int | None = None) -> Any:
     return rng.beta(prior.a, prior.b, size) if isinstance(prior, Beta) else rng.gamma(prior.shape, 1 / prior.rate, size)
 
 
-def area_market(model: Any, size: tuple[int, int], seed: int, **truth: Any) -> ph.simulate.Market:
+def area_market(model: Any, size: Size, seed: int, **truth: Any) -> ph.simulate.Market:
     return ph.simulate.market(
         model,
         sales=size[0],
         areas=map_of_areas(size[1]),
         sale_terms=1,
         area_terms=1,
+        terms=size[2],
         empty=0.15,
         weights=WEIGHTS,
         seed=seed,
@@ -67,18 +79,18 @@ def map_of_areas(count: int) -> Any:
 
 
 @cache
-def parameter_sizes(model: Any, size: tuple[int, int]) -> dict[str, int | None]:
+def parameter_sizes(model: Any, size: Size) -> dict[str, int | None]:
     truth = area_market(model, size, 0).truth
-    return {name: np.size(value) if np.ndim(value) else None for name, value in truth.items() if name != "alpha"}
+    return {name: np.size(value) if np.ndim(value) else None for name, value in truth.items() if name in AREA_PRIORS}
 
 
 @cache
-def rho_bounds(model: Any, size: tuple[int, int]) -> Any:
+def rho_bounds(model: Any, size: Size) -> Any:
     market = area_market(model, size, 0)
     return ph.stan_data(model, market.formula, market.sales, market.areas, area="area", weights=WEIGHTS)["rho_bounds"]
 
 
-def area_replicate(model: Any, size: tuple[int, int], seed: int) -> Replicate:
+def area_replicate(model: Any, size: Size, seed: int) -> Replicate:
     rng, sizes = np.random.default_rng([seed, 1]), parameter_sizes(model, size)
     # Shrunk coefficients have no prior of their own: the simulator draws them from omega and kappa.
     priors = {name: AREA_PRIORS[name] for name in sizes if not (name == "delta" and "omega" in sizes)}
@@ -133,6 +145,9 @@ def ranks(name: str, replicates: int) -> pd.DataFrame:
         flood = issubclass(kind, ph.zoo.Flood)
         options: dict[str, Any] = {"exposure": BANDS} if flood else {"select": "all"} if name == "mesf" else {}
         model, size = kind(**options), MANY if name == FAULTY or f"{name} with few sales" in CASES else FEW
+        if name in BLOCKS:
+            size, options = (400, 30, BLOCKS[name][0]), BLOCKS[name][1]
+            model = kind(**options)
         cases = [flood_replicate(model, k) if flood else area_replicate(model, size, k) for k in range(replicates)]
         sampler: dict[str, Any] = {"chains": 1, "draws": DRAWS, "thin": 5, "adapt_delta": 0.95}
         if name == FAULTY:

@@ -10,7 +10,7 @@ import pandas as pd
 from libpysal.weights import W
 
 import pyhedonic as ph
-from pyhedonic import fitting, storage
+from pyhedonic import fitting
 
 SAVED = Path(__file__).with_name("saved")
 AREA_MODELS = [
@@ -28,6 +28,10 @@ AREA_MODELS = [
 SPATIAL = ["hsar", "hsdm", "hsem", "hcar"]  # with normal errors
 FLOOD_MODELS = ["flood", "flood_free"]
 MODELS = AREA_MODELS + FLOOD_MODELS
+TERMS = [
+    "re(area, kind)", "re(area, by=x1)", "s(x2, by=kind)", "ti(x1, x2)", "trend(date)", "trend(date, by=kind)",
+    "season(date)", "field(x, y)", "field(x, y, by=x1)", "field(x, y, date)", "s(date)",
+]  # fmt: skip
 LEVELS = ["county", "tract", "block_group", "block"]
 
 
@@ -111,6 +115,21 @@ def nested(name, errors="normal"):
 
 
 @cache
+def composed(name, errors="normal"):
+    """The same, with dense and sparse terms of several kinds, and uneven noise."""
+    given, rng = awkward(name), np.random.default_rng(2)
+    count, centres = len(given.sales), given.areas.centroid.iloc[given.sales["area"] - 1]
+    x, y = np.array([centres.x, centres.y]) + rng.uniform(-400, 400, (2, count))
+    date = pd.Timestamp("2015-01-01") + pd.to_timedelta(np.r_[0, rng.integers(1400, size=count - 1)], "D")
+    sales = given.sales.assign(x=x, y=y, date=date, parcel=rng.integers(150, size=count))
+    sales["kind"] = np.resize(["flat", "house", "barn"], count)
+    sales["price"] *= np.exp(0.3 * np.sin(x / 700) + rng.normal(0, 0.15, 150)[sales["parcel"]])
+    terms = "x1 + s(x2, k=4) + re(area, by=x1) + re(parcel) + trend(date, every='year') + field(x, y, spacing=1500)"
+    model = replace(given.model, errors=errors, noise="x1 + s(x2, k=4) + re(parcel)")
+    return given.but(model=model, formula=f"log(price) ~ {terms} | z1", sales=sales)
+
+
+@cache
 def coast():
     return ph.simulate.coast(sales=400, counts=(3, 6, 12, 48), years=range(2015, 2018), gamma=0.25, seed=4)
 
@@ -135,7 +154,7 @@ def sampled(name, smooth=False):
 @cache
 def fitted(name, smooth=False):
     """A saved fit of the same case, with 4 chains of 250 draws."""
-    return ph.load(SAVED / f"format-{storage.FORMAT}" / f"{name}{'-smooth' * smooth}.nc")
+    return ph.load(SAVED / "format-2" / f"{name}{'-smooth' * smooth}.nc")
 
 
 def z_scores(a, b):

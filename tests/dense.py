@@ -7,16 +7,23 @@ import numpy as np
 from scipy import stats
 
 
+def _columns(terms, problem, prefix):
+    """All the columns, each one's penalty under each scale, and how many are ordinary."""
+    P = np.zeros((terms.width, len(problem.scales)))
+    for smooth, span in zip(terms.smooths, terms.spans, strict=True):
+        for name, penalty in smooth.penalties.items():
+            P[span, list(problem.scales).index(prefix + name)] = penalty
+    return terms[:], P, len(terms.names)
+
+
 class Dense:
     def __init__(self, case):
         self.name, self.W, problem = case.model.name, case.W, case.problem()
         self.is_flood = self.name.startswith("flood")
         # Only the smooths' bases and the eigenvectors come from the package; they have tests of their own.
-        self.X, self.P, self.terms = (
-            problem.design.X[:],
-            problem.penalty.to_numpy(),
-            len(problem.design.X.names),
-        )
+        self.X, self.P, self.terms = _columns(problem.design.X, problem, "")
+        self.noise, self.noise_P, self.noise_terms = _columns(problem.design.noise, problem, "noise: ")
+        self.scale_priors = np.array([*problem.scales.values()])
         if self.is_flood:
             self.y, self.levels = case.sales["price_per_sqft"].to_numpy(), case.options["area"]
             self.exposure = case.sales[list(case.model.exposure)].to_numpy()
@@ -33,6 +40,10 @@ class Dense:
 
     def sale_part(self, p):
         return self.X @ np.r_[p["beta"], p.get("smooth_coef", [])]
+
+    def sigma(self, p):
+        coef = np.r_[p.get("noise_beta", []), p.get("noise_smooth_coef", [])]
+        return p["sigma"] * np.exp((self.noise - self.noise.mean(axis=0)) @ coef)
 
     def discount(self, p):
         if not self.is_flood:
@@ -66,9 +77,9 @@ class Dense:
     def pointwise(self, p):
         mean = self.discount(p) * (self.sale_part(p) + p["alpha"][self.area])
         return (
-            stats.t.logpdf(self.y, p["nu"], mean, p["sigma"])
+            stats.t.logpdf(self.y, p["nu"], mean, self.sigma(p))
             if "nu" in p
-            else stats.norm.logpdf(self.y, mean, p["sigma"])
+            else stats.norm.logpdf(self.y, mean, self.sigma(p))
         )
 
     def effects_density(self, p):
@@ -92,7 +103,7 @@ class Dense:
             mean = mean - self.outer @ p["u_outer"]
             covariance = covariance + self.outer * p["tau_outer"][self.level] ** 2 @ self.outer.T
         shared = np.outer(d, d) * covariance[np.ix_(self.area, self.area)]
-        return d * (self.sale_part(p) + mean[self.area]), shared + p["sigma"] ** 2 * np.eye(len(d))
+        return d * (self.sale_part(p) + mean[self.area]), shared + np.diag(self.sigma(p) ** 2)
 
     def marginal(self, p, rows=slice(None)):
         mean, covariance = self.sales(p)
@@ -107,7 +118,13 @@ class Dense:
         precision = (sd / (2.5 * s)) ** 2 * ~self.P.any(axis=1) + self.P @ scales[: self.P.shape[1]] ** -2
         total = stats.norm.logpdf(g * (p["intercept"] + self.X.mean(axis=0) @ coef), self.y.mean(), 2.5 * s)
         total += stats.norm.logpdf(g * coef, 0, precision**-0.5).sum() + (1 + len(coef) + len(scales)) * np.log(g)
-        total += stats.t.logpdf(np.r_[p["sigma"], scales], 3, 0, s).sum()
+        widths = np.r_[s, self.scale_priors, np.full(len(scales) - len(self.scale_priors), s)]
+        total += stats.t.logpdf(np.r_[p["sigma"], scales], 3, 0, widths).sum()
+        sd = np.where(np.arange(self.noise.shape[1]) < self.noise_terms, self.noise.std(axis=0, ddof=1), 1)
+        precision = sd**2 * ~self.noise_P.any(axis=1) + self.noise_P @ scales[: self.P.shape[1]] ** -2
+        total += stats.norm.logpdf(
+            np.r_[p.get("noise_beta", []), p.get("noise_smooth_coef", [])], 0, precision**-0.5
+        ).sum()
         if self.is_flood:
             heights = stats.expon if self.name == "flood" else stats.norm
             total += heights.logpdf(p["gamma"], 0, p["lambda"]).sum() + stats.gamma.logpdf(p["lambda"], 7, 0, 1 / 7)

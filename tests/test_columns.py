@@ -67,8 +67,7 @@ def test_a_table_from_any_source_fits_and_predicts_alike(source):
 
 @pytest.mark.parametrize("source", ["python dates", "date32", "ISO text"])
 def test_a_date_is_never_a_dummy_a_day(source):
-    with pytest.raises(ph.InputError, match="'date' holds dates"):
-        case(SOURCES[source](SALES), "log(price) ~ date").problem()
+    assert case(SOURCES[source](SALES), "log(price) ~ date").problem().design.X.names == ["date"]
 
 
 @pytest.mark.parametrize(

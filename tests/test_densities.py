@@ -5,7 +5,7 @@ from functools import partial
 import cmdstanpy
 import numpy as np
 import pytest
-from cases import AREA_MODELS, MODELS, SPATIAL, awkward, case, nested
+from cases import AREA_MODELS, MODELS, SPATIAL, awkward, case, composed, nested
 from dense import Dense
 from scipy import stats
 
@@ -62,7 +62,9 @@ def differences(problem_case, tmp_path, as_fitted=False):
             volume = np.linalg.slogdet(slopes)[1]
         elif dense.is_flood:  # its effects are standard normals times their level's tau
             volume = sum(np.log(tau) * (unit.max() + 1) for tau, unit in zip(p["tau"], dense.unit, strict=True))
-        shift = dense.X.mean(axis=0) @ p["beta"] * program.takes_centred_X
+        shift = dense.X.mean(axis=0) @ p["beta"] if program.takes_centred_X else 0
+        if "term_effects" in p:
+            p["smooth_coef"], p["noise_smooth_coef"] = np.split(p["term_effects"], [dense.X.shape[1] - len(p["beta"])])
         p |= {name: p[name] - shift for name in ("intercept", "alpha", "alpha_outer") if name in p}
         sales = dense.pointwise(p).sum() + dense.effects_density(p) if samples_alpha else dense.marginal(p)
         found = model.log_prob(at, data, jacobian=stock, sig_figs=18)["lp__"].item()
@@ -94,8 +96,14 @@ def test_density_with_nested_areas_and_student_t_errors(name, tmp_path):
 
 
 @pytest.mark.stan
+@pytest.mark.parametrize("name, errors", [*((name, "t") for name in AREA_MODELS[:-1]), ("hcar", "normal")])
+def test_density_with_sparse_terms_and_uneven_noise(name, errors, tmp_path):
+    assert np.ptp(list(differences(composed(name, errors), tmp_path, as_fitted=True))) < 2e-3
+
+
+@pytest.mark.stan
 def test_density_with_sparse_columns_and_stretched_modes(tmp_path, stretching):
-    *_, modes, links = nested("hsar").call(ph.stan_data)["sizes"]
+    modes, links = nested("hsar").call(ph.stan_data)["sizes"][4:6]
     assert modes and links
     assert np.ptp(list(differences(nested("hsar"), tmp_path, as_fitted=True))) < 1e-3
 

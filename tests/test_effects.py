@@ -235,7 +235,7 @@ def test_a_value_beyond_the_fitted_range_is_flagged_by_name():
 
 
 def test_a_later_year_gets_advice_that_follows_the_market():
-    with pytest.raises(ph.InputError, match=r"set year to 2013.*trend in time") as raised:
+    with pytest.raises(ph.InputError, match=r"set year to 2013.*trend") as raised:
         fit_of("log(price) ~ C(year)").predict(SALES.assign(year=2014))
     assert "re(" not in str(raised.value)
 

@@ -219,8 +219,8 @@ def edited(column, row, value):
         ({"areas": squares().assign(z=0.1)}, "constant over the sales: 'z'"),
         ({"sales": BASE.assign(kind="a"), "formula": "log(price) ~ kind"}, "'kind' is constant"),
         (
-            {"sales": BASE.assign(d=pd.date_range("2020", periods=36)), "formula": "log(price) ~ d"},
-            "'d' holds dates",
+            {"sales": BASE.assign(d=pd.timedelta_range(0, periods=36)), "formula": "log(price) ~ d"},
+            "'d' holds spans of time",
         ),
         ({"formula": "log(price) ~ C(kind, levels=['a', 'c'])"}, "'kind' has the level 'b'"),
         ({"formula": "log(price) ~ log(price * 2)"}, "exactly"),

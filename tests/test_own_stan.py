@@ -252,7 +252,7 @@ def test_a_copy_has_the_stock_posterior_and_criteria(tmp_path):
 
 def test_plain_cmdstanpy_runs_the_source_and_gets_the_reported_parameters(tmp_path):
     (file := tmp_path / "hsar.stan").write_text(source := ph.zoo.HSAR().source())
-    assert "#include" not in source and "y ~ sales(X * beta + alpha[area]" in source
+    assert "#include" not in source and "mu = X * beta + alpha[area]" in source
     plain = cmdstanpy.CmdStanModel(exe_file=Program.read(file).executable())
     found = plain.sample(awkward("hsar").call(ph.stan_data), seed=1, show_progress=False).stan_variables()
     for name, ours in sampled("hsar").posterior.items():

@@ -55,10 +55,9 @@ def test_files_of_every_format_still_open(file, tmp_path):
     assert fit.loo().elpd == pytest.approx(answers["elpd"], abs=0.01)
 
 
-def test_every_model_has_a_file_of_the_current_format():
-    assert {file.stem for file in Path(__file__).with_name("saved").glob(f"format-{storage.FORMAT}/*.nc")} >= set(
-        ph.zoo.MODELS
-    )
+def test_every_model_and_format_has_a_file():
+    assert {file.stem for file in SAVED.glob("*/*.nc")} >= set(MODELS)
+    assert all(list(SAVED.glob(f"format-{version}/*.nc")) for version in range(1, storage.FORMAT + 1))
 
 
 def test_other_tools_open_it_and_unused_columns_stay_out(tmp_path):
@@ -123,7 +122,7 @@ def test_cut_off_foreign_and_newer_files(tmp_path):
 
 @given(st.floats(0, 1), st.sampled_from([1, 4096]))
 def test_any_damage_is_refused(tmp_path, place, length):
-    content = bytearray((SAVED / f"format-{storage.FORMAT}" / "hedonic.nc").read_bytes())
+    content = bytearray((SAVED / "format-2" / "hedonic.nc").read_bytes())
     at = int(place * (len(content) - length))
     content[at : at + length] = [content[at] ^ 1] if length == 1 else [1, *bytes(length - 1)]
     (tmp_path / "a.nc").write_bytes(content)

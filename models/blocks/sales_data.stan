@@ -11,6 +11,24 @@
   int<lower=0, upper=1> keep_log_lik;
   int<lower=0, upper=1> keep_y_rep;
 
+  // Terms with many columns, such as re() and field(): A in CSR form, and its column means
+  int<lower=0> R;                            // their effects, and those of the noise formula
+  int<lower=0> A_links;
+  vector[A_links] A_values;
+  array[A_links] int A_columns;
+  array[A_links > 0 ? N + 1 : 0] int A_starts;
+  vector[R] A_centre;
+
+  // The noise formula: its centred columns, and any that are sparse
+  int<lower=0, upper=N> noise_rows;          // 0 if there is none
+  int<lower=0> G;
+  matrix[noise_rows, G] noise_X;
+  int<lower=0> noise_links;
+  vector[noise_links] noise_values;
+  array[noise_links] int noise_columns;
+  array[noise_links > 0 ? N + 1 : 0] int noise_starts;
+  vector[R] noise_centre;
+
   // Areas. Z is centred.
   int<lower=0> M;                            // area terms
   matrix[J, M] Z;
@@ -25,6 +43,10 @@
   vector<lower=0>[K] beta_precision;         // zero where a smooth's penalty stands in
   int<lower=0> S;                            // smooth scales
   matrix<lower=0>[K, S] penalty;
+  array[S] int<lower=0> effect_counts;       // of term_effects under each, in that order
+  vector[G] noise_mean;
+  vector<lower=0>[G] noise_precision;
+  matrix<lower=0>[G, S] noise_penalty;
   array[2] vector[M] gamma_prior;            // mean, sd
   array[2] real sigma_prior;                 // degrees of freedom, scale
   array[2] vector[O] tau_outer_prior;

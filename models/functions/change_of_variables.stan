@@ -50,11 +50,13 @@ vector precision_weights(real noise, vector area_weights, vector scales) {
  * @param conditional by weight: each step's precision, and that times its mean
  * @param modes orthonormal directions in which steps are still much too wide or too narrow
  * @param stretch by weight: the two sides of the ratio that is the square of each one's stretch
+ * @param rotation of the steps that come after the first `unrotated`
  * @param dense the first columns of G. The others are `diagonal_part` plus `sparse`, which is in CSR form
  */
 vector gaussians_jacobian(vector raw, vector weights, data vector centre, data array[] matrix conditional,
-                          data matrix modes, data array[] matrix stretch, data matrix dense,
-                          data vector diagonal_part, data tuple(vector, array[] int, array[] int) sparse) {
+                          data matrix modes, data array[] matrix stretch, data matrix rotation, data int unrotated,
+                          data matrix dense, data vector diagonal_part,
+                          data tuple(vector, array[] int, array[] int) sparse) {
   int D = rows(raw);
   int W = cols(conditional[1]);
   int P = cols(dense);
@@ -73,6 +75,10 @@ vector gaussians_jacobian(vector raw, vector weights, data vector centre, data a
   }
   vector[D] step = (conditional[2] * w + sqrt(precision) .* z) ./ precision;
   jacobian += -0.5 * sum(log(precision));
+  if (rows(rotation) > 0) {
+    int last = unrotated + rows(rotation);
+    step[unrotated + 1:last] = rotation * step[unrotated + 1:last];
+  }
   vector[D] x = centre + diagonal_part .* step + dense * step[1:P];
   if (rows(sparse.1) > 0) {
     x += csr_matrix_times_vector(D, D, sparse.1, sparse.2, sparse.3, step);

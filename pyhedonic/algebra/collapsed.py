@@ -14,7 +14,7 @@ from scipy import linalg, sparse
 
 from pyhedonic.algebra.fields import Field, Independent
 from pyhedonic.algebra.moments import Moments
-from pyhedonic.algebra.pencil import Pencil
+from pyhedonic.algebra.pencil import Factor, Pencil
 from pyhedonic.arrays import Array
 
 
@@ -34,7 +34,7 @@ class Reduction:
     `effects @ c` is the conditional mean of the effects.
     """
 
-    count: int
+    count: float
     pilot: Array
     log_det: float
     gram: Array
@@ -80,7 +80,7 @@ class Collapsed:
     """
 
     def __init__(self, moments: Moments, area_columns: Array, blocks: Sequence[Block], filtered: bool = False) -> None:
-        self.moments, self.blocks = moments, blocks
+        self.moments, self.blocks, self.count = moments, blocks, float(moments.count)
         (J, M), K = area_columns.shape, len(moments.x_mean)
         self.pilot = np.r_[moments.pilot[:K], np.zeros(M), moments.pilot[K]]
         self.within = moments.padded_scatter(M + 1)
@@ -94,12 +94,24 @@ class Collapsed:
         self.is_diagonal &= len(blocks) < 2
 
     @cached_property
+    def total(self) -> Array:
+        """B'B over the sales, for the coefficients' columns and the pilot's residual. `cross` is A'B."""
+        return self.within + self.outside.T @ (self.moments.n[:, None] * self.outside)
+
+    @cached_property
+    def cross(self) -> Array:
+        return self.A.T @ (self.moments.n[:, None] * self.outside)
+
+    @cached_property
+    def information(self) -> sparse.csr_array:
+        return sparse.csr_array(self.A.T @ sparse.diags_array(self.moments.n) @ self.A)
+
+    @cached_property
     def pieces(self) -> list[sparse.csr_array]:
         """The effects' precision times sigma^2 is the sum of these under `weights`."""
         select = sparse.eye_array(self.A.shape[1], format="csr")
         priors = zip(self.blocks, (select[span] for span in self.spans), strict=True)
-        information = self.A.T @ sparse.diags_array(self.moments.n) @ self.A
-        return [information, *(own.T @ piece @ own for block, own in priors for piece in block.field.pieces)]
+        return [self.information, *(own.T @ piece @ own for block, own in priors for piece in block.field.pieces)]
 
     def weights(self, ratios: Sequence[Any], rho: Any) -> list[Any]:
         powers = (range(len(block.field.pieces)) for block in self.blocks)
@@ -109,47 +121,57 @@ class Collapsed:
     def _pencil(self) -> Pencil:
         return Pencil(self.pieces)
 
+    @property
+    def reweighted(self) -> tuple[Pencil, sparse.csr_array]:
+        """For areas with other weights than their counts: the pieces, and the map from those weights to a first one."""
+        pencil = Pencil([self.A.T @ self.A, *self.pieces[1:]])
+        return pencil, pencil.products(self.A)
+
     def pooling(self, ratio: Array | float) -> tuple[Array, Array]:
         """For independent effects: each area mean's weight, and the log-determinant, at each ratio."""
         inflation = 1 + np.multiply.outer(np.square(ratio), self.moments.n)
         return self.moments.n / inflation, np.log(inflation).sum(axis=-1)
 
-    def _pull(self, means: Array, inside: Array | None, ratio: Any, rho: Any) -> Array:
-        """sigma^2 times the effects' conditional precision times their conditional mean."""
-        pull = self.A.T @ (self.moments.n[:, None] * means)
-        if inside is not None:
+    def factor(self, ratios: Sequence[Any], rho: Any) -> Factor:
+        return self._pencil.factor(*self.weights(ratios, rho))
+
+    def pull(self, contrast: Array | None, ratio: Any, rho: Any) -> Array:
+        """sigma^2 times the effects' conditional precision times their conditional mean; by default, by column."""
+        pull = self.cross.copy() if contrast is None else self.cross @ contrast
+        if self.inside is not None:
+            inside = self.inside if contrast is None else self.inside @ contrast
             pull[self.spans[-1]] -= self.blocks[-1].field.score(np.zeros_like(inside), inside, rho) / ratio**2
         return pull
 
-    def at(self, ratios: Sequence[float], rho: float = 0.0, contrast: Array | None = None) -> Reduction:
-        """With a `contrast`, the reduction is for its columns alone."""
-        B, inside, within = self.outside, self.inside, self.within
-        if contrast is not None:
-            B, inside, within = (
-                B @ contrast,
-                None if inside is None else inside @ contrast,
-                contrast.T @ within @ contrast,
-            )
+    def prior_gram(self, effects: Array, block: int, ratio: float, rho: float) -> Array:
+        own = self.blocks[block]
+        mean = self.inside if self.inside is not None and own is self.blocks[-1] else np.zeros(1)
+        left, right = own.field.halves(effects[self.spans[block]], mean, rho)
+        return left.T @ right / ratio**2
+
+    def prior_log_det(self, ratios: Sequence[float], rho: float) -> float:
+        pairs = zip(self.blocks, ratios, strict=True)
+        return float(2 * sum(block.field.log_det(np.array(rho)) - block.size * np.log(ratio) for block, ratio in pairs))
+
+    def at(self, ratios: Sequence[float], rho: float = 0.0) -> Reduction:
+        B = self.outside
         if self.is_diagonal:
             ratio = ratios[0] if self.blocks else 0.0
             weight, log_det = self.pooling(ratio)
             effects, between = (ratio**2 * weight[:, None] * B)[: self.A.shape[1]], B.T @ (weight[:, None] * B)
         else:
-            factor = self._pencil.factor(*self.weights(ratios, rho))
-            effects, log_det = factor.solve(self._pull(B, inside, ratios[-1], rho)), factor.log_det()
+            factor = self.factor(ratios, rho)
+            effects = factor.solve(self.pull(None, ratios[-1], rho))
+            log_det = factor.log_det() - self.prior_log_det(ratios, rho)
+            # As sums of squares, which lose no digits when a ratio is extreme.
             misfit = np.sqrt(self.moments.n[:, None]) * (B - self.A @ effects)
-            between = misfit.T @ misfit
-            for block, span, ratio in zip(self.blocks, self.spans, ratios, strict=True):
-                mean = inside if inside is not None and block is self.blocks[-1] else np.zeros(1)
-                left, right = block.field.halves(effects[span], mean, rho)
-                between += left.T @ right / ratio**2
-                log_det += 2 * (block.size * np.log(ratio) - block.field.log_det(np.array(rho)))
-        return Reduction(self.moments.count, self.pilot, float(log_det), within + between, effects)
+            between = misfit.T @ misfit + sum(self.prior_gram(effects, k, ratio, rho) for k, ratio in enumerate(ratios))
+        return Reduction(self.count, self.pilot, float(log_det), self.within + between, effects)
 
     @property
     def factor_size(self) -> int:
         """The entries in one sparse factorisation."""
-        return int(self._pencil.factor(*self.weights([1.0] * len(self.blocks), 0.0)).lu.nnz)
+        return int(self.factor([1.0] * len(self.blocks), 0.0).lu.nnz)
 
     def draw(self, coef: Array, sigma: Any, ratios: Sequence[Any], rho: Any, rng: np.random.Generator) -> Array:
         """The effects from their exact conditional, a column for each of `coef`'s.
@@ -160,8 +182,7 @@ class Collapsed:
             return np.zeros((0, coef.shape[1]))
         c, field = np.r_[self.pilot[:, None] - coef, np.ones((1, coef.shape[1]))], self.blocks[-1].field
         rho = np.clip(rho, field.rho_at(-14), field.rho_at(14))  # any nearer its bounds, and unsold areas are singular
-        pull = self._pull(self.outside @ c, None if self.inside is None else self.inside @ c, ratios[-1], rho)
-        factor = self._pencil.factor(*self.weights(ratios, rho))
+        pull, factor = self.pull(c, ratios[-1], rho), self.factor(ratios, rho)
         if not np.ndim(sigma):
             return factor.solve(pull + sigma * factor.noise(rng, coef.shape[1]))
         effects = factor.solve(pull.ravel("F") + np.repeat(sigma, len(pull)) * factor.noise(rng)[:, 0])

@@ -24,7 +24,7 @@ class Estimate:
     effects: Array  # the predicted u
 
 
-def _profiled(squares: Array, count: int) -> Array:
+def _profiled(squares: Array, count: float) -> Array:
     """The deviance at the best sigma, less its log-determinants."""
     return count * (np.log(2 * np.pi * squares / count) + 1)
 

@@ -9,31 +9,43 @@ from scipy import optimize
 
 from pyhedonic.arrays import Array
 
+Energy = Callable[[Array], float]
 
-def find_mode(energy: Callable[[Array], float], start: Array, unit: Array, reach: Array) -> tuple[Array, Array]:
-    """The minimum of -log density within `reach` of the start, and the covariance that its curvature gives.
 
-    `unit` is a rough standard deviation of each coordinate.
-    """
+def _relative(energy: Energy, origin: Array, unit: Array) -> Energy:
+    first = energy(origin)
 
     def scaled(z: Array) -> float:
         try:
-            return energy(start + unit * z) - first
+            return energy(origin + unit * z) - first
         except np.linalg.LinAlgError:  # far out, where rounding leaves no positive definite matrix
             return 1e15
 
-    first, box = energy(start), np.c_[-reach / unit, reach / unit]
-    options = {"eps": 1e-4, "gtol": 0.02, "ftol": 1e-9, "maxiter": 200}
-    found = optimize.minimize(scaled, np.zeros(len(start)), method="L-BFGS-B", bounds=box, options=options)
-    steps = 0.5 * np.eye(len(start))
-    up, down = (np.array([scaled(found.x + sign * step) for step in steps]) - found.fun for sign in (1, -1))
-    hessian = np.diag(up + down)
-    for a, b in combinations(range(len(start)), 2):
-        both = sum(scaled(found.x + sign * (steps[a] + steps[b])) - found.fun for sign in (1, -1))
+    return scaled
+
+
+def minimum(energy: Energy, start: Array, unit: Array, reach: Array) -> Array:
+    """Of -log density, within `reach` of the start. `unit` is a rough standard deviation of each coordinate."""
+    options, box = {"eps": 1e-4, "gtol": 0.02, "ftol": 1e-9, "maxiter": 200}, np.c_[-reach / unit, reach / unit]
+    scaled = _relative(energy, start, unit)
+    return start + unit * optimize.minimize(scaled, 0 * start, method="L-BFGS-B", bounds=box, options=options).x
+
+
+def covariance(energy: Energy, mode: Array, unit: Array) -> Array:
+    """What the curvature gives."""
+    scaled, steps = _relative(energy, mode, unit), 0.5 * np.eye(len(mode))
+    hessian = np.diag([scaled(step) + scaled(-step) for step in steps])
+    for a, b in combinations(range(len(mode)), 2):
+        both = scaled(steps[a] + steps[b]) + scaled(-steps[a] - steps[b])
         hessian[a, b] = hessian[b, a] = (both - hessian[a, a] - hessian[b, b]) / 2
     # No log or logit here has a posterior sd much above 2, however flat the mode is.
     values, vectors = np.linalg.eigh(4 * hessian / np.outer(unit, unit))
-    return start + unit * found.x, (vectors / values.clip(0.25)) @ vectors.T
+    return (vectors / values.clip(0.25)) @ vectors.T
+
+
+def find_mode(energy: Energy, start: Array, unit: Array, reach: Array) -> tuple[Array, Array]:
+    mode = minimum(energy, start, unit, reach)
+    return mode, covariance(energy, mode, unit)
 
 
 def scale_map(mode: Array, log_sd: Array, knee: Array) -> Array:

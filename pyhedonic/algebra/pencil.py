@@ -1,6 +1,7 @@
 """Sparse factorisations of many weighted sums of the same few matrices."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,13 +43,27 @@ class Pencil:
         dominant = sparse.csc_array(pattern + sparse.diags_array(pattern.sum(axis=1) + 1))
         self._order = np.argsort(splu(dominant, permc_spec="MMD_AT_PLUS_A", **_NO_PIVOTING).perm_c)
         self._pattern = sparse.csc_array(dominant[self._order][:, self._order]).sorted_indices()
-        rows = self._order[self._pattern.indices]
-        columns = self._order[np.repeat(np.arange(size), np.diff(self._pattern.indptr))]
-        self._values = np.array([sparse.csr_array(matrix)[rows, columns] for matrix in matrices])
+        self._rows = self._order[self._pattern.indices]
+        self._columns = self._order[np.repeat(np.arange(size), np.diff(self._pattern.indptr))]
+        self._values = np.array([sparse.csr_array(matrix)[self._rows, self._columns] for matrix in matrices])
 
-    def factor(self, *weights: complex | Array) -> Factor:
-        """The weighted sum. Vectors of weights give many sums, along the diagonal of one matrix."""
+    def with_first(self, matrix: sparse.csr_array) -> "Pencil":
+        """With another first matrix, within the same pattern."""
+        new = copy(self)
+        new._values = np.vstack([matrix.sorted_indices()[self._rows, self._columns], self._values[1:]])
+        return new
+
+    def products(self, A: sparse.csr_array) -> sparse.csr_array:
+        """The map from w to `added`, for the matrix A' diag(w) A, which must lie within the pattern."""
+        return sparse.csr_array((A[:, self._rows] * A[:, self._columns]).T)
+
+    def factor(self, *weights: complex | Array, diagonal: Array | None = None, added: Array | None = None) -> Factor:
+        """The weighted sum, plus any other terms. Vectors of weights give many sums, in one block-diagonal matrix."""
         values, pattern = np.column_stack(weights) @ self._values, self._pattern
+        if diagonal is not None:
+            values[:, self._rows == self._columns] += diagonal[self._order]
+        if added is not None:
+            values += added
         copies, size = np.arange(len(values), dtype=pattern.indices.dtype)[:, None], pattern.shape[0]
         starts = np.r_[(pattern.indptr[:-1] + pattern.nnz * copies).ravel(), values.size]
         layout = values.ravel(), (pattern.indices + size * copies).ravel(), starts

@@ -168,8 +168,13 @@ class FloodProblem(Problem):
 
     def _with_sums(self, draws: Draws) -> Draws:
         """The draws, and by area the sums of squared residuals, discounted residuals and squared discounts."""
-        sums = self.area_totals(draws, lambda residual, d: [residual**2, d * residual, np.asarray(d) ** 2])
+        sums = self.area_totals(draws, lambda residual, d, _: [residual**2, d * residual, np.asarray(d) ** 2])
         return {**draws, **dict(zip(("squares", "h", "P"), sums, strict=True))}
+
+    def area_log_lik(self, draws: Draws) -> Array:
+        """Each area's normal log likelihood, from its sum of squared residuals in `draws["squares"]`."""
+        variance = draws["sigma"] ** 2
+        return -0.5 * (np.outer(self.moments.n, np.log(2 * np.pi * variance)) + draws["squares"] / variance)
 
     def _increments(self, draws: Draws) -> list[Array]:
         return self.tree.increments(self.level_effects(draws), draws["intercept"])

@@ -11,13 +11,17 @@ import numpy as np
 import pandas as pd
 
 from pyhedonic.errors import InputError, some, suggest
-from pyhedonic.inputs import formulaic_compat, smooths
+from pyhedonic.inputs import formulaic_compat, pooled, smooths
 from pyhedonic.limits import require_within
 
-SMOOTHS: dict[str, Callable[..., Any]] = {"s": smooths.s, "te": smooths.te, "re": smooths.re}
+SMOOTHS: dict[str, Callable[..., Any]] = {
+    "s": pooled.s, "te": smooths.te, "ti": smooths.ti, "season": smooths.season, "re": pooled.re, "trend": pooled.trend,
+    "field": pooled.field,
+}  # fmt: skip
 MATHS = {"log1p": np.log1p, "sqrt": np.sqrt, "abs": np.abs, "minimum": np.minimum, "maximum": np.maximum}
 STATEFUL = formulaic_compat.STATEFUL | set(SMOOTHS)
 _FUNCTIONS = formulaic_compat.TRANSFORMS | SMOOTHS | MATHS | {"exp10": lambda x: np.power(10.0, x)}
+_FUNCTIONS["logged"] = lambda x, base=None: x
 
 _ARITHMETIC: dict[type, Any] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
@@ -95,7 +99,11 @@ def named(name: str) -> Any:
 
 def call(function: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
     """A function of the formula language, or of NumPy."""
-    if function in (_FUNCTIONS["C"], smooths.re):
+    if function in (pooled.s, pooled.trend) and "by" in options:
+        options = options | {"by": as_levels(options["by"])}
+    if function is pooled.re:
+        arguments = [*map(as_levels, arguments)]
+    elif function is _FUNCTIONS["C"]:
         arguments = [*map(as_levels, arguments[:1]), *arguments[1:]]
     elif function is not _FUNCTIONS["I"]:
         arguments = [real(argument) for argument in arguments]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -11,10 +11,11 @@ from scipy import sparse
 from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, some, tell
 from pyhedonic.inputs import areas as area_input
-from pyhedonic.inputs import columns, ids, kinds, screening, terms
+from pyhedonic.inputs import arithmetic, columns, ids, kinds, screening, terms
 from pyhedonic.inputs import weights as weights_input
 from pyhedonic.inputs.areas import Areas
 from pyhedonic.inputs.formula import Formula, Part
+from pyhedonic.inputs.places import Places
 from pyhedonic.inputs.terms import TermMatrix
 from pyhedonic.limits import require_within
 
@@ -27,6 +28,7 @@ class Design:
     sales: pd.DataFrame
     y: Array
     X: TermMatrix
+    noise: TermMatrix
     areas: Areas
     area_terms: TermMatrix
     W: sparse.csr_array | None
@@ -34,6 +36,13 @@ class Design:
     # Columns of the area terms that new rows may carry: the sales had none of that name with other values.
     carried: tuple[str, ...] = ()
     rows: Array | slice = field(default_factory=lambda: slice(None))  # which of the user's rows were kept
+    # The sales' coordinates, if they came with any; a saved fit has only who is whose neighbour.
+    places: Places | None = None
+
+    @property
+    def borrowed(self) -> list[str]:
+        """Columns of the areas that the sale terms read."""
+        return [name for name in self.formula.sale_columns if name in self.areas.table and name in self.carried]
 
     @cached_property
     def area(self) -> Array:
@@ -122,14 +131,17 @@ def _usable_areas(areas: Areas, part: Part, W: sparse.csr_array | None, notes: l
     return areas
 
 
-def _require_sides(formula: Formula, sales: pd.DataFrame, areas: pd.DataFrame, levels: list[str]) -> None:
-    """Name a term that stands on the wrong side of the bar."""
-    for name in formula.sale.columns:
-        if name not in sales and name in areas and name not in levels:
+def _borrowed(formula: Formula, sales: pd.DataFrame, areas: pd.DataFrame, levels: list[str]) -> list[str]:
+    """The areas' columns that the sale terms read. Name a term that stands on the wrong side of the bar."""
+    names = [name for name in formula.sale_columns if name not in sales and name in areas and name not in levels]
+    for name in (name for name in names if name not in formula.noise.columns):
+        part = formula.sale.reading(name)
+        if part.columns == [name] and not any(e.calls(*arithmetic.SMOOTHS) for e in part.expressions):
             raise InputError(f"The sales have no column {name!r}, but the areas do. Put it after the '|'.")
     for name in formula.area.columns:
         if name not in areas and name in sales and name not in [*levels, *areas.index.names]:
             raise InputError(f"The areas have no column {name!r}, but the sales do. Put it before the '|'.")
+    return names
 
 
 def build(
@@ -141,12 +153,14 @@ def build(
     needs_graph: bool,
     needs_areas: bool = True,
     sale_columns: Sequence[str] = (),
+    noise: str | None = None,
+    most_dense: float = 0,
     weights: weights_input.Weights = "queen",
     row_standardize: bool = True,
     drop_invalid: bool = False,
     fill_areas: bool = False,
 ) -> Design:
-    parsed, graph = Formula.parse(formula), weights_input.read(weights)
+    parsed, graph = Formula.parse(formula, noise=noise), weights_input.read(weights)
     levels = _levels(area, needs_areas or areas is not None or bool(parsed.area.terms))
     require_within("sales", len(columns.require_table(sales, "sales")))
     if len(sales) < 3:
@@ -155,13 +169,13 @@ def build(
         if len(levels) > 1:
             raise InputError(f"Nested areas on a graph need `areas`: a row for each of its ids, with {some(levels)}.")
         areas = pd.DataFrame({levels[-1]: graph.ids})
-    if areas is not None:
-        _require_sides(parsed, sales, columns.require_table(areas, "areas"), levels)
-    known = None if areas is None else area_input.from_table(areas, levels, parsed.area.columns)
+    borrowed = [] if areas is None else _borrowed(parsed, sales, columns.require_table(areas, "areas"), levels)
+    known = None if areas is None else area_input.from_table(areas, levels, [*parsed.area.columns, *borrowed])
 
     notes: list[str] = []
     given, faults = area_input.assign(sales, known, levels)
-    needed = [*parsed.left.columns, *parsed.sale.columns, *sale_columns, *levels]
+    needed = [*parsed.left.columns, *parsed.sale_columns, *sale_columns, *levels]
+    needed = [name for name in needed if name not in borrowed]
     needed += parsed.area.columns if known is None else []
 
     def taken(table: pd.DataFrame) -> pd.DataFrame:
@@ -170,7 +184,8 @@ def build(
         return rows if known else rows.assign(**{level: kinds.plain(rows[level], is_id=True) for level in levels})
 
     rows, kept = taken(given), np.arange(len(given))
-    if faults := faults | _row_faults(rows, [parsed.left, parsed.sale]):
+    own = [parsed.left, *(part.without(borrowed) for part in (parsed.sale, parsed.noise))]
+    if faults := faults | _row_faults(rows, own):
         kept = kept[_usable(rows.index, faults, drop_invalid, notes)]
         rows = taken(columns.without_placeholders(rows, kept))
 
@@ -186,27 +201,35 @@ def build(
     if area_terms.smooths:
         raise InputError(f"{area_terms.smooths[0].name} is among the area terms. Move it before the '|'.")
 
-    design = _of_sales(parsed, rows, known, area_terms, W if needs_graph else None)
-    if gross := screening.gross_prices(parsed.response, rows, design.X, design.area, design.order):
+    of_sales = partial(_of_sales, parsed, known, area_terms, W if needs_graph else None, borrowed, most_dense)
+    design = of_sales(rows)
+    if gross := screening.gross_prices(parsed.response, rows, design.X.dense, design.area, design.order):
         usable = _usable(rows.index, gross, drop_invalid, notes)
         kept, rows = kept[usable], taken(rows[usable])
-        design = _of_sales(parsed, rows, design.areas, design.area_terms, design.W)
+        design = of_sales(rows)
     design.notes, design.rows = tuple(notes), kept
-    design.carried = _carried(design, given[given.columns.intersection(known.table.columns)].iloc[kept])
+    design.carried = (*_carried(design, given[given.columns.intersection(known.table.columns)].iloc[kept]), *borrowed)
+    design.places = Places.of(given, kept)
     return design
 
 
 def _of_sales(
-    formula: Formula, sales: pd.DataFrame, areas: Areas, area_terms: TermMatrix, W: sparse.csr_array | None
-) -> Design:
-    X, y, level = terms.learn(formula.sale, sales), formula.response.values(sales), areas.levels[-1]
-    require_within("areas times terms", len(areas) * (X.width + area_terms.width))
-    design = Design(formula, sales, y, X, areas, area_terms, W, ())
-    if (stray := design.area < 0).any():
+    formula: Formula, areas: Areas, area_terms: TermMatrix, W: sparse.csr_array | None, borrowed: list[str],
+    most_dense: float, sales: pd.DataFrame,
+) -> Design:  # fmt: skip
+    area, level = areas.locate(sales)[:, -1], areas.levels[-1]
+    if (stray := area < 0).any():
         raise InputError(
             f"{stray.sum():,} sales have a {level!r} that is not among the areas: "
             f"{ids.mismatch(sales[level][stray], pd.Index(areas.paths[level]))}"
         )
+    sales = sales.assign(**{name: areas.table[name].iloc[area].set_axis(sales.index) for name in borrowed})
+    for part in (formula.sale, formula.noise) if borrowed else ():
+        columns.refuse(part.faults(sales), sales.index, "sales")
+    X, y = terms.learn(formula.sale, sales, most_dense), formula.response.values(sales)
+    require_within("areas times terms", len(areas) * (X.dense.width + area_terms.width))
+    design = Design(formula, sales, y, X, terms.learn(formula.noise, sales), areas, area_terms, W, ())
+    design.area = area
     if np.ptp(y) == 0:
         raise InputError(f"{formula.left.expressions[0].text} is the same for every sale. Check the column.")
     return design
@@ -219,5 +242,5 @@ def _carried(design: Design, sales: pd.DataFrame) -> tuple[str, ...]:
         own = columns.take(sales, [name], "sales", like=table)[name]
         return not columns.differing(own, table[name].iloc[design.area], columns.ROUNDED).any()
 
-    free = [name for name in table if name not in design.formula.sale.columns]
+    free = [name for name in table if name not in design.formula.sale_columns]
     return tuple(name for name in free if name not in sales or agrees(name))

@@ -53,11 +53,23 @@ class Expression:
 
     @property
     def uncoded(self) -> ast.expr:
-        """The x in C(x, ...) or re(x); any other expression whole."""
+        """The x in C(x, ...) or re(x, ...); any other expression whole."""
         match self.tree:
             case ast.Call(func=ast.Name(id="C" | "re"), args=[inner, *_]):
                 return inner
         return self.tree
+
+    @property
+    def by(self) -> ast.expr | None:
+        keywords = self.tree.keywords if isinstance(self.tree, ast.Call) else []
+        return next((keyword.value for keyword in keywords if keyword.arg == "by"), None)
+
+    @property
+    def groups(self) -> list[str]:
+        """The columns whose values this term takes as levels."""
+        nodes = [node for call in self.calls("C", "re") for node in call.args[: 2 if self.calls("re") else 1]]
+        nodes += [self.by] if self.by and self.calls("s", "trend") else []
+        return [name for node in nodes if (name := self.column(node))]
 
     def unsafe_part(self) -> str | None:
         """Any part that is not known to be harmless, and to read one row alone. Nothing is run to find it."""
@@ -78,7 +90,7 @@ class Expression:
             raise
         except Exception as error:
             for name in self.columns(node):
-                if kinds.is_text(table[name]) and not (self.calls("C", "re") or "'" in self.text):
+                if kinds.is_text(table[name]) and not (self.groups or self.calls("C", "re") or "'" in self.text):
                     require_numeric(table[name])
             raise InputError(f"Cannot work out {self.source(node)}: {str(error).rstrip('.')}.") from error
 
@@ -92,12 +104,10 @@ class Expression:
         if np.ndim(value) > 1:
             return value
         column = pd.Series(value, name=self.text)
-        if column.dtype.kind in "Mm":
-            parts = f"{self.text}.dt.year" if column.dtype.kind == "M" else f"({self.text}).dt.days"
-            raise InputError(
-                f"{self.text!r} holds dates. Use a part of them, such as I({parts}), or make a column of days "
-                "since a start."
-            )
+        if column.dtype.kind == "M":
+            return 1970 + kinds.days(column) / 365.25
+        if column.dtype.kind == "m":
+            raise InputError(f"{self.text!r} holds spans of time. Give them a unit, as in I(({self.text}).dt.days).")
         if column.dtype.kind in "biuf":
             return column.astype(float)
         levels = arithmetic.as_levels(column)

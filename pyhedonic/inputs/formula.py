@@ -1,5 +1,6 @@
 """Parsing `response ~ sale terms | area terms`. Nothing here runs the formula's code."""
 
+import ast
 import re
 from dataclasses import dataclass
 
@@ -28,6 +29,14 @@ _SPELLINGS = {
 }
 
 
+def _has_slope(expression: Expression, of: Expression, terms: list[Term]) -> bool:
+    """Whether it is a term of its own that holds a straight line in another expression."""
+    nodes = [expression.tree] if expression.by is None else []
+    for call in expression.calls("s", "te", "I", "center", "scale", "standardize", "poly", "bs", "cr") if nodes else ():
+        nodes += call.args if call is expression.tree else []
+    return (expression.text,) in terms and of.source(of.tree) in map(expression.source, nodes)
+
+
 @dataclass(frozen=True)
 class Part:
     """One side of a formula, or one side of its bar. `nestings` holds the two sides of each `a / b`."""
@@ -39,7 +48,17 @@ class Part:
     @classmethod
     def of(cls, side: Side, nestings: list[tuple[str, str]]) -> "Part":
         factors = dict.fromkeys(factor for term in side.terms for factor in term)
-        return cls(side.terms, [Expression(text, text in side.bare) for text in factors], nestings)
+        expressions, terms = [Expression(text, text in side.bare) for text in factors], list(side.terms)
+        # Slopes vary around a common one, which a spline of the same number would already have.
+        for varying in [e for e in expressions if e.by and e.calls("re", "field")]:
+            assert varying.by
+            name = varying.column(varying.by)
+            common = Expression(name or varying.source(varying.by, "`"), bool(name))
+            if not any(_has_slope(e, common, terms) for e in expressions):
+                common = common if name or isinstance(common.tree, ast.Call) else Expression(f"I({common.text})", False)
+                expressions += [common] * (common.text not in [e.text for e in expressions])
+                terms = list(dict.fromkeys([*terms, (common.text,)]))
+        return cls(terms, expressions, nestings)
 
     @property
     def columns(self) -> list[str]:
@@ -50,6 +69,10 @@ class Part:
         own = {e.text for e in self.expressions if not set(columns).isdisjoint(e.columns())}
         terms = [term for term in self.terms if own.intersection(term)]
         return Part(terms, [e for e in self.expressions if any(e.text in term for term in terms)], [])
+
+    def without(self, columns: list[str]) -> "Part":
+        """Only the expressions that read none of these columns, to check rows by."""
+        return Part([], [e for e in self.expressions if set(columns).isdisjoint(e.columns())], [])
 
     def faults(self, table: pd.DataFrame) -> Faults:
         """Rows with nothing missing where a term still has no finite value."""
@@ -62,18 +85,29 @@ class Formula:
     left: Part
     sale: Part
     area: Part
+    noise: Part
+
+    @property
+    def sale_columns(self) -> list[str]:
+        """Those that a row to value needs."""
+        return list(dict.fromkeys([*self.sale.columns, *self.noise.columns]))
 
     @property
     def response(self) -> Response:
         return Response.of(self.left.expressions[0])
 
     def require_harmless(self, remedy: str) -> None:
-        for expression in (*self.left.expressions, *self.sale.expressions, *self.area.expressions):
+        for expression in (
+            *self.left.expressions,
+            *self.sale.expressions,
+            *self.area.expressions,
+            *self.noise.expressions,
+        ):
             if part := expression.unsafe_part():
                 raise InputError(f"A saved formula may hold only known transforms and arithmetic, not {part}. {remedy}")
 
     @classmethod
-    def parse(cls, text: str, fitted: bool = False) -> "Formula":
+    def parse(cls, text: str, fitted: bool = False, noise: str | None = None) -> "Formula":
         """A formula that is already `fitted` is past correcting, and so its slips are let through."""
         if not isinstance(text, str):
             raise InputError(f"The formula must be text, not {type(text).__name__}. {_SHAPE}")
@@ -95,10 +129,20 @@ class Formula:
         if parsed.slips and not fitted:
             raise InputError(parsed.slips[0])
         sides = [*parsed.left, *parsed.right, Side([], set(), True)][:3]
-        formula = cls(text, *(Part.of(side, parsed.nestings) for side in sides))
+        left, sale, area = (Part.of(side, parsed.nestings) for side in sides)
+        formula = cls(text, left, sale, area, Part([], [], []) if noise is None else cls._noise(noise, fitted))
         if not formula.left.columns:
             raise InputError(f"The left side of {text!r} names no column. {_SHAPE}")
         return formula
+
+    @classmethod
+    def _noise(cls, terms: str, fitted: bool) -> Part:
+        if not isinstance(terms, str) or "~" in _bare(terms := terms.strip().removeprefix("~")):
+            raise InputError(f"noise is {terms!r}. Give only its terms, as in noise='log(living_area) + s(age)'.")
+        formula = cls.parse(f"noise ~ {terms}", fitted)
+        if formula.area.terms:
+            raise InputError("`noise` has no '|'. List all its terms together.")
+        return formula.sale
 
 
 def _bare(text: str) -> str:

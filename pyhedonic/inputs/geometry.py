@@ -84,12 +84,16 @@ def in_metres(geometry: gpd.GeoSeries) -> gpd.GeoSeries:
     return reproject(geometry, metric_crs(geometry))
 
 
-def find_geometry(table: pd.DataFrame) -> gpd.GeoSeries | None:
-    """A table's geometry: its own, or points from lon/lat (degrees) or x/y (planar) columns."""
-    if isinstance(table, gpd.GeoSeries):
-        return table
+def _own_geometry(table: pd.DataFrame) -> gpd.GeoSeries | None:
     if isinstance(table, gpd.GeoDataFrame) and table.active_geometry_name in table.columns:
         return table.geometry
+    return table if isinstance(table, gpd.GeoSeries) else None
+
+
+def find_coordinates(table: pd.DataFrame) -> tuple[Array, bool] | None:
+    """A point for each row, from its geometry or from lon/lat or x/y columns, and whether they are degrees."""
+    if (own := _own_geometry(table)) is not None:
+        return shapely.bounds(own.array).reshape(-1, 2, 2).mean(axis=1), bool(own.crs and own.crs.is_geographic)
     names = list(table.columns)
     folded = [str(name).casefold() for name in names]
     degrees = degree_order(names)
@@ -99,9 +103,15 @@ def find_geometry(table: pd.DataFrame) -> gpd.GeoSeries | None:
     axes = columns.take(table, [names[position] for position in pair], "rows")
     for _, axis in axes.items():
         columns.require_numeric(axis)
-    x, y = axes.to_numpy(dtype=float).T
-    points = np.where(np.isfinite(x + y), shapely.points(x, y), None)
-    return gpd.GeoSeries(points, index=table.index, crs=4326 if degrees else None)
+    return axes.to_numpy(dtype=float), bool(degrees)
+
+
+def find_geometry(table: pd.DataFrame) -> gpd.GeoSeries | None:
+    """A table's geometry: its own, or points from its coordinates."""
+    if (own := _own_geometry(table)) is not None or not (found := find_coordinates(table)):
+        return own
+    points = np.where(np.isfinite(found[0].sum(axis=1)), shapely.points(found[0]), None)
+    return gpd.GeoSeries(points, index=table.index, crs=4326 if found[1] else None)
 
 
 def require_geometry(table: pd.DataFrame, what: str) -> gpd.GeoSeries:

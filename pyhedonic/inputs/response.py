@@ -32,6 +32,23 @@ def _call(node: ast.expr) -> tuple[str, ast.expr] | None:
     return None
 
 
+def _declared_log(node: ast.expr) -> tuple[float, ast.expr] | None:
+    """For logged(x) or logged(x, base): the base, and the price that x is the log of."""
+    match node:
+        case ast.Call(func=ast.Name(id="logged"), args=[x], keywords=[]):
+            return math.e, ast.Call(ast.Name("exp"), [x], [])
+        case (
+            ast.Call(func=ast.Name(id="logged"), args=[x, ast.Constant(value=int(base) | float(base))], keywords=[])
+            | ast.Call(
+                func=ast.Name(id="logged"), args=[x], keywords=[ast.keyword(value=ast.Constant(value=int(base)))]
+            )
+        ) if base > 1:
+            return base, ast.BinOp(ast.Constant(base), ast.Pow(), x)
+        case ast.Call(func=ast.Name(id="logged")):
+            raise InputError("Write logged(x) for a natural log, or logged(x, 10) for another base.")
+    return None
+
+
 def _peel_affine(node: ast.expr) -> tuple[float, float, ast.expr]:
     """Write the node as factor * inner + shift, for constants factor and shift."""
     if (call := _call(node)) and call[0] == "I":
@@ -66,6 +83,8 @@ class Response:
     @classmethod
     def of(cls, expression: Expression) -> "Response":
         factor, shift, node = _peel_affine(expression.tree)
+        if declared := _declared_log(node):
+            return cls(expression, "log", (factor / math.log(declared[0]), shift), (1.0, 0.0), declared[1])
         if (call := _call(node)) and call[0] in _LINKS:
             link, outside, inside = _LINKS[call[0]]
             a, b, core = _peel_affine(call[1])
@@ -92,7 +111,7 @@ class Response:
     @property
     def is_invertible(self) -> bool:
         tangled = any(isinstance(node, ast.Call | ast.Pow) for node in ast.walk(self.core))
-        return not tangled or self.expression.column(self.core) is not None
+        return not tangled or bool(self.expression.calls("logged")) or self.expression.column(self.core) is not None
 
     def require_invertible(self) -> None:
         if not self.is_invertible:

@@ -1,12 +1,11 @@
-"""Smooth terms: `s`, `te` and `re`.
+"""Splines: `s`, `te`, `ti` and `season`.
 
 Each learns its basis from the fitted rows, keeps it in `_state` and returns only
 its covariates. `Smooth` expands those a block of rows at a time, so no N x basis matrix is kept.
 Bases are rotated until their penalties are diagonal, and centred over the fitted rows.
 """
 
-from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,8 @@ from scipy.interpolate import CubicSpline
 from scipy.spatial.distance import cdist
 
 from pyhedonic.arrays import Array, blocks
-from pyhedonic.errors import InputError
-from pyhedonic.inputs import columns, geometry, ids
+from pyhedonic.errors import InputError, some
+from pyhedonic.inputs import columns, geometry, kinds
 from pyhedonic.limits import require_within
 
 State = dict[str, Any]
@@ -72,21 +71,33 @@ def _bending(points: Array, knots: Array) -> Array:
     return special.xlogy(squared, squared)
 
 
-def _planar(x: Array, state: State) -> Array:
+_projection = lru_cache(pyproj.Proj)
+
+
+def planar(x: Array, state: State) -> Array:
     if state["projection"]:
-        x = np.column_stack(pyproj.Proj(state["projection"])(*x[:, state["degrees"]].T))
+        x = np.column_stack(_projection(state["projection"])(*x[:, state["degrees"]].T))
     return (x - state["origin"]) / state["unit"]
 
 
+def months(days: Array) -> Array:
+    """From 0 for January."""
+    return np.floor(days).astype("datetime64[D]").astype("datetime64[M]").astype(int) % 12
+
+
 def _raw_basis(x: Array, state: State) -> Array:
-    if state["kind"] == "levels":
-        return (x == np.arange(len(state["levels"]))).astype(float)
+    if state["kind"] == "cycle":
+        return state["values"][months(x[:, 0])]
     if state["kind"] == "plate":
-        points = _planar(x, state)
+        points = planar(x, state)
         return np.c_[points, _bending(points, state["knots"]) @ state["rotation"]]
     margins = [_cubic(column, *margin) for column, margin in zip(x.T, state["margins"], strict=True)]
     product = reduce(lambda a, b: (a[:, :, None] * b[:, None, :]).reshape(len(a), -1), margins)
-    return product[:, 1:]  # the constant belongs to the intercept
+    return product if state["kind"] == "interaction" else product[:, 1:]  # the constant belongs to the intercept
+
+
+def standard_basis(x: Array, state: State) -> Array:
+    return (_raw_basis(x, state) - state["mean"]) / state["sd"]
 
 
 def _standardise(x: Array, penalty: Array, state: State) -> None:
@@ -104,8 +115,11 @@ def _standardise(x: Array, penalty: Array, state: State) -> None:
     state |= {"low": x.min(axis=0), "high": x.max(axis=0)}
 
 
-def _covariates(data: tuple[Any, ...], fitting: bool) -> Array:
+def covariates(data: tuple[Any, ...], state: State, fitting: bool) -> Array:
     series = [pd.Series(column) for column in data]
+    if fitting:
+        state["dates"] = [k for k, column in enumerate(series) if column.dtype.kind == "M"]
+    series = [kinds.days(column) if column.dtype.kind == "M" else column for column in series]
     for column in series:
         columns.require_numeric(column)
         if fitting and column.nunique() < 2:
@@ -120,23 +134,31 @@ def _require_size(k: Any, least: int) -> int:
     return int(k)
 
 
-def _learn_tensor(x: Array, sizes: list[int], state: State) -> None:
+def _learn_tensor(x: Array, sizes: list[int], state: State, pure: bool) -> None:
     require_within("columns of terms", int(np.prod([_require_size(k, 3) for k in sizes], dtype=float)))
     margins = [_cubic_margin(column, k) for column, k in zip(x.T, sizes, strict=True)]
+    if pure:  # each margin is centred, and loses its constant
+        means = (_cubic(np.sort(column), *margin[:2]).mean(axis=0) for column, margin in zip(x.T, margins, strict=True))
+        margins = [(k, (v - mean)[:, 1:], p[1:]) for (k, v, p), mean in zip(margins, means, strict=True)]
     grids = np.meshgrid(*(penalty for _, _, penalty in margins), indexing="ij")
-    state |= {"kind": "tensor", "margins": [[knots, values] for knots, values, _ in margins]}
-    _standardise(x, np.column_stack([grid.ravel()[1:] for grid in grids]), state)
+    state |= {"kind": "interaction" if pure else "tensor", "margins": [[knots, values] for knots, values, _ in margins]}
+    _standardise(x, np.column_stack([grid.ravel()[0 if pure else 1 :] for grid in grids]), state)
 
 
-def _learn_plate(x: Array, names: list[str], k: int, state: State) -> None:
+def learn_plane(x: Array, names: list[Any], state: State) -> None:
+    """What `planar` needs. Degrees are projected to metres."""
     degrees = geometry.degree_order(names, affixed=True)
     if sorted(str(name).casefold() for name in names) == ["x", "y"]:
         geometry.require_planar(x)
     projection = geometry.local_crs(*x[:, degrees].T).srs if degrees else None
-    state |= {"kind": "plate", "degrees": degrees, "projection": projection, "origin": 0.0, "unit": 1.0}
-    points = _planar(x, state)
+    state |= {"degrees": degrees, "projection": projection, "origin": 0.0, "unit": 1.0}
+    points = planar(x, state)
     state |= {"origin": (points.min(axis=0) + points.max(axis=0)) / 2, "unit": np.ptp(points, axis=0).max()}
-    knots = _spread_out(_planar(x, state), k)
+
+
+def _learn_plate(x: Array, k: int, state: State) -> None:
+    state["kind"] = "plate"
+    knots = _spread_out(planar(x, state), k)
     curved = linalg.null_space(np.c_[np.ones(len(knots)), knots].T)
     penalty, rotation = _eigen(curved.T @ _bending(knots, knots) @ curved)
     state |= {"knots": knots, "rotation": curved @ rotation}
@@ -147,70 +169,60 @@ def s(x: Any, y: Any = None, *more: Any, k: int | None = None, _state: State) ->
     """`s(x, k=10)`, a cubic spline, or `s(x, y, k=100)`, an isotropic thin-plate spline."""
     if more or isinstance(y, int):
         raise InputError("s() takes one or two columns, and then k=. For more columns use te().")
-    covariates = _covariates((x,) if y is None else (x, y), not _state)
-    if not _state and y is None:
-        _learn_tensor(covariates, [10 if k is None else k], _state)
-    elif not _state:
-        names = [getattr(column, "name", "") for column in (x, y)]
-        _learn_plate(covariates, names, _require_size(100 if k is None else k, 4), _state)
-    return covariates
+    if y is None:
+        return _tensor((x,), 10 if k is None else k, False, _state)
+    place = covariates((x, y), _state, fitting := not _state)
+    if fitting:
+        learn_plane(place, [getattr(column, "name", "") for column in (x, y)], _state)
+        _learn_plate(place, _require_size(100 if k is None else k, 4), _state)
+    return place
+
+
+def _tensor(data: tuple[Any, ...], k: int | list[int], pure: bool, state: State) -> Array:
+    x = covariates(data, state, fitting := not state)
+    if fitting:
+        sizes = list(k) if isinstance(k, list | tuple) else [k] * len(data)
+        if len(sizes) != len(data):
+            raise InputError(f"This term has {len(data)} columns and k is {k!r}. Give one k, or one each.")
+        _learn_tensor(x, sizes, state, pure)
+    return x
 
 
 def te(first: Any, *others: Any, k: int | list[int] = 5, _state: State) -> Array:
     """`te(x, y, ..., k=5)`, a tensor product of cubic splines with one scale a margin."""
-    covariates = _covariates((first, *others), not _state)
+    return _tensor((first, *others), k, False, _state)
+
+
+def ti(first: Any, second: Any, *others: Any, k: int | list[int] = 5, _state: State) -> Array:
+    """`ti(x, y, ..., k=5)`, the same without its main effects."""
+    return _tensor((first, second, *others), k, True, _state)
+
+
+def require_dates(column: pd.Series) -> Array:
+    if column.dtype.kind != "M":
+        raise InputError(
+            f"{column.name!r} must hold dates, but holds {some(column.unique(), most=3)}. Convert it with "
+            "pandas.to_datetime."
+        )
+    return kinds.days(column).to_numpy()
+
+
+def season(date: Any, *, _state: State) -> Array:
+    """`season(date)`, an effect of the month, which is like those of the months on either side."""
+    days = require_dates(pd.Series(date))[:, None]
     if not _state:
-        sizes = list(k) if isinstance(k, list | tuple) else [k] * covariates.shape[1]
-        if len(sizes) != covariates.shape[1]:
-            raise InputError(f"te() has {covariates.shape[1]} columns and k is {k!r}. Give one k, or one each.")
-        _learn_tensor(covariates, sizes, _state)
-    return covariates
-
-
-def re(group: Any, *, _state: State) -> Array:
-    """`re(g)`, a partially pooled effect for each level of g. A new level has code -1."""
-    values = pd.Series(group).astype(object)
-    if not _state:
-        counts = values.value_counts().sort_index()
-        require_within("columns of terms", len(counts))
-        if len(counts) == len(values):
-            raise InputError(f"{values.name!r} differs for every sale, so its effects are only noise. Remove re().")
-        if len(counts) < 2:
-            raise InputError(f"{values.name!r} has one level, so there is nothing to pool. Remove re().")
-        _state |= {"kind": "levels", "levels": counts.index.tolist(), "mean": counts.to_numpy() / len(values)}
-        _state |= {"sd": 1.0, "penalty": np.ones((len(counts), 1))}
-        _state |= {"low": np.zeros(1), "high": np.array([len(counts) - 1.0])}
-    return ids.locate(values, ids.labels(_state["levels"])).astype(float)[:, None]
-
-
-@dataclass(frozen=True)
-class Smooth:
-    """A fitted smooth term. `keep` picks the basis columns that repeat no other term."""
-
-    name: str
-    arguments: list[str]
-    state: State
-    keep: Array
-
-    def basis(self, covariates: Array) -> Array:
-        centred = (_raw_basis(covariates, self.state) - self.state["mean"]) / self.state["sd"]
-        return centred[:, self.keep]
-
-    def outside(self, covariates: Array) -> Array:
-        """Rows beyond the fitted range or, for `re`, of a new level."""
-        return ((covariates < self.state["low"]) | (covariates > self.state["high"])).any(axis=1)
-
-    @property
-    def pooled(self) -> bool:
-        return bool(self.state["kind"] == "levels")
-
-    @property
-    def basis_names(self) -> list[str]:
-        return [f"{self.name}[{self.state['levels'][k] if self.pooled else k + 1}]" for k in self.keep]
-
-    @property
-    def penalties(self) -> dict[str, Array]:
-        """Each scale's penalty on the basis columns. A margin with two values has none."""
-        penalty = self.state["penalty"][self.keep].T
-        names = [self.name] if len(penalty) == 1 else [f"{self.name}[{margin}]" for margin in self.arguments]
-        return {name: column for name, column in zip(names, penalty, strict=True) if column.any()}
+        if len(np.unique(months(days[:, 0]))) < 2:
+            raise InputError(f"{pd.Series(date).name!r} is always in one month. Remove season().")
+        ring = np.roll(np.eye(12), 1, axis=0) - np.eye(12)
+        waves = np.arange(2, 13) // 2 * np.arange(12)[:, None] * np.pi / 6 + np.arange(2, 13) % 2 * np.pi / 2
+        values = np.cos(waves) / np.linalg.norm(np.cos(waves), axis=0)
+        penalty = np.sum((ring @ values) ** 2, axis=0)
+        _state |= {
+            "kind": "cycle",
+            "dates": [0],
+            "values": values,
+            "penalty": penalty[:, None] * np.sum(1 / penalty) / 12,
+        }
+        _state |= {"mean": np.bincount(months(days[:, 0]), minlength=12) @ values / len(days), "sd": 1.0}
+        _state |= {"low": np.array([-np.inf]), "high": np.array([np.inf])}
+    return days

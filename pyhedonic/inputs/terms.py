@@ -3,6 +3,7 @@
 import ast
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,19 +15,21 @@ from pyhedonic.arrays import Array, Rows, blocks
 from pyhedonic.errors import InputError, some, suggest
 from pyhedonic.inputs import arithmetic, columns, kinds
 from pyhedonic.inputs.expressions import Expression, State
+from pyhedonic.inputs.fitted_smooths import PooledSmooth, Smooth
 from pyhedonic.inputs.formula import Part
 from pyhedonic.inputs.formulaic_compat import Coded, Coder, Term, is_categorical, unwrapped
-from pyhedonic.inputs.smooths import Smooth
-from pyhedonic.limits import require_within
+from pyhedonic.limits import LIMITS, require_within
 
 _DATE_TEXT = r"\d{1,2}[/.-]\d{1,2}[/.-]\d{2,4}(?:[ T].*)?|\d{1,2}[ -][A-Za-z]{3,9}[ -]\d{2,4}|\d{4}[-/]\d\d?[-/]\d\d?.*"
+_FEW = 24  # effects, whose columns are quicker dense
 
 
 @dataclass(frozen=True)
 class TermMatrix:
     """A design matrix without its intercept, made dense only a block of rows at a time.
 
-    The ordinary columns come first, each with its name and term, and then each smooth's basis.
+    The ordinary columns come first, each with its name and term, and then each smooth's basis. Smooths with many
+    effects stand last, and their columns are kept sparse; `dense` is the matrix without them.
     """
 
     part: Part
@@ -48,8 +51,49 @@ class TermMatrix:
         linear = self.linear[rows].toarray()
         return np.hstack([linear, *bases]) if bases else linear
 
+    @cached_property
+    def dense(self) -> "TermMatrix":
+        count = len(self.smooths) - len(self.sparse_smooths)
+        return replace(self, smooths=self.smooths[:count], covariates=self.covariates[:count])
+
+    @property
+    def pooled(self) -> list[tuple[PooledSmooth, Array]]:
+        """The sums of independent effects, and their covariates."""
+        pairs = zip(self.smooths, self.covariates, strict=True)
+        return [(smooth, x) for smooth, x in pairs if isinstance(smooth, PooledSmooth)]
+
+    @property
+    def sparse_smooths(self) -> list[tuple[PooledSmooth, Array]]:
+        return [(smooth, x) for smooth, x in self.pooled if smooth.is_sparse]
+
+    def sparse_part(self, rows: Rows) -> sparse.csr_array:
+        """The sparse columns, before `sparse_mean` is taken from them."""
+        parts = [smooth.sparse_basis(x[rows]) for smooth, x in self.sparse_smooths]
+        return sparse.hstack(parts, format="csr") if parts else self.linear[rows][:, :0]
+
+    @cached_property
+    def sparse_mean(self) -> Array:
+        return np.concatenate([[], *(smooth.state["mean"] for smooth, _ in self.sparse_smooths)])
+
+    def uncentred(self, rows: Rows) -> Any:
+        """All the columns, for taking differences. They are a sparse array if some are sparse."""
+        if not self.sparse_smooths:
+            return self[rows]
+        return sparse.hstack([sparse.csr_array(self.dense[rows]), self.sparse_part(rows)], format="csr")
+
+    def offset(self, coef: Array) -> Array:
+        """What centring the sparse columns takes from every row."""
+        return self.sparse_mean @ coef[self.dense.width :]
+
+    def times(self, rows: Rows, coef: Array, offset: Array | None = None) -> Array:
+        product = self.dense[rows] @ coef[: self.dense.width]
+        if self.sparse_smooths:
+            product += self.sparse_part(rows) @ coef[self.dense.width :]
+            product -= self.offset(coef) if offset is None else offset
+        return product
+
     def __matmul__(self, coef: Array) -> Array:
-        return np.concatenate([self[rows] @ coef for rows in blocks(len(self), self.width)])
+        return np.concatenate([self.times(rows, coef) for rows in blocks(len(self), self.dense.width + 32)])
 
     @property
     def basis_names(self) -> list[str]:
@@ -66,13 +110,23 @@ class TermMatrix:
         return [slice(*edges[k : k + 2]) for k in range(len(self.smooths))]
 
     @property
+    def scales(self) -> dict[str, float]:
+        """Each smooth scale, and what a value of 1 contributes to y."""
+        return {name: smooth.unit for smooth in self.smooths for name in smooth.penalties}
+
+    @property
     def penalties(self) -> pd.DataFrame:
-        """P: a row for each column of the matrix, and a column for each smooth scale."""
-        penalties = {}
-        for smooth, span in zip(self.smooths, self.spans, strict=True):
+        """P: a row for each dense column, and a column for each of the `scales`."""
+        penalties, width = dict.fromkeys(self.scales, np.zeros(self.dense.width)), self.dense.width
+        for smooth, span in zip(self.dense.smooths, self.dense.spans, strict=True):
             for name, penalty in smooth.penalties.items():
-                penalties[name] = np.pad(penalty, (span.start, self.width - span.stop))
-        return pd.DataFrame(penalties, index=range(self.width), dtype=float)
+                penalties[name] = np.pad(penalty, (span.start, width - span.stop))
+        return pd.DataFrame(penalties, index=range(width), dtype=float)
+
+    @property
+    def sparse_scales(self) -> dict[str, int]:
+        """The count of sparse columns under each scale, in their order."""
+        return {name: int(own.sum()) for smooth, _ in self.sparse_smooths for name, own in smooth.penalties.items()}
 
     @property
     def state(self) -> dict[str, Any]:
@@ -139,7 +193,7 @@ def _smooth_arguments(expression: Expression) -> list[str] | None:
     calls = expression.calls(*arithmetic.SMOOTHS)
     if any(call is not expression.tree for call in calls):
         raise InputError(f"{expression.text} has a smooth inside another term. A smooth must stand alone.")
-    return [expression.source(argument) for argument in calls[0].args] if calls else None
+    return [expression.source(node) for node in (*calls[0].args, expression.by) if node] if calls else None
 
 
 def _require_known_levels(part: Part, levels: dict[str, list[Any]], values: dict[str, Any]) -> None:
@@ -152,7 +206,7 @@ def _require_known_levels(part: Part, levels: dict[str, list[Any]], values: dict
             if _is_later(new, known):
                 remedy = (
                     f"To value at the last fitted level, set {name} to {max(known)}. To follow the market ahead of "
-                    f"it, fit with a trend in time, as a straight term or inside s()."
+                    f"it, fit with trend(date)."
                 )
             raise InputError(
                 f"{name!r} has the level {some(new)}, and {expression.text} knows only {some(known, most=12)}. {remedy}"
@@ -179,11 +233,11 @@ def _assemble(
         raise InputError(f"{where}. Correct those rows, or change the term.")
     arguments = {e.text: found for e in part.expressions if (found := _smooth_arguments(e)) is not None}
     smooths, covariates = [], []
-    for term in (term for term in part.terms if arguments.keys() & set(term)):
+    own = [term for term in part.terms if arguments.keys() & set(term)]
+    for term in sorted(own, key=lambda term: len(term) == 1 and bool(transforms[term[0]].get("sparse"))):
         if len(term) > 1:
-            raise InputError(f"{':'.join(term)} crosses a smooth with another term. Use te() for a joint smooth.")
-        state = transforms[term[0]]
-        smooths.append(Smooth(term[0], arguments[term[0]], state, keep.get(term[0], np.arange(len(state["penalty"])))))
+            raise InputError(f"{':'.join(term)} crosses a smooth with another term. Use by=, ti() or te().")
+        smooths.append(Smooth.of(term[0], arguments[term[0]], transforms[term[0]], keep.get(term[0])))
         covariates.append(values[:, [k for k, owner in enumerate(coded.terms) if owner == term]].toarray())
     ordinary = [k for k, term in enumerate(coded.terms) if term[0] not in arguments]
     names, terms = ([labels[k] for k in ordinary] for labels in (coded.names, coded.terms))
@@ -233,16 +287,28 @@ def _check_size(part: Part, values: dict[str, Any]) -> None:
             raise InputError(f"In a formula, {a}/{b} is {a} + {a}:{b}. Write that or, for the ratio, I({a} / {b}).")
 
 
-def learn(part: Part, table: pd.DataFrame) -> TermMatrix:
-    """Fit the terms' knots, centres and levels to these rows."""
+def learn(part: Part, table: pd.DataFrame, most_dense: float = 0) -> TermMatrix:
+    """Fit the terms' knots, centres and levels to these rows. Up to `most_dense` columns in all, none is sparse."""
     transforms: State = {}
     values, coder = _factors(part, table, transforms), Coder(part.terms, {})
     _check_size(part, values)
     coded = coder.code(values, len(table))
     _require_known_levels(part, coder.levels, values)
     matrix = _assemble(part, coder, transforms, coded, {}, table.index)
-    require_within("columns of terms", matrix.width)
-    return _without_repeats(matrix) if matrix.smooths else matrix
+    if matrix.width > most_dense:
+        for smooth, _ in matrix.pooled:
+            smooth.state["sparse"] = len(smooth.keep) > _FEW and not smooth.kind.always_dense
+        matrix = _assemble(part, coder, transforms, coded, {}, table.index)
+    for smooth in (smooth for smooth in matrix.dense.smooths if len(smooth.keep) > LIMITS["columns of terms"][0]):
+        raise InputError(
+            f"{smooth.name} has {len(smooth.keep):,} effects, too many for a model with dense columns. Use fewer, or a "
+            "stock area model or a copy of its source()."
+        )
+    require_within("columns of terms", matrix.dense.width)
+    require_within("effects of terms", matrix.width)
+    if not matrix.dense.smooths:
+        return matrix
+    return replace(matrix, smooths=[*_without_repeats(matrix.dense), *(smooth for smooth, _ in matrix.sparse_smooths)])
 
 
 def restore(part: Part, state: dict[str, Any], table: pd.DataFrame) -> TermMatrix:
@@ -256,7 +322,7 @@ def restore(part: Part, state: dict[str, Any], table: pd.DataFrame) -> TermMatri
     return _assemble(part, coder, transforms, coded, state["keep"], table.index)
 
 
-def _without_repeats(matrix: TermMatrix) -> TermMatrix:
+def _without_repeats(matrix: TermMatrix) -> list[Smooth]:
     """Drop smooths' unpenalised columns that other terms already give; simpler terms keep theirs."""
     free = ~matrix.penalties.any(axis=1).to_numpy()
     by_size = sorted(zip(matrix.smooths, matrix.spans, strict=True), key=lambda pair: len(pair[0].arguments))
@@ -271,8 +337,7 @@ def _without_repeats(matrix: TermMatrix) -> TermMatrix:
     scatter = products - np.outer(sums, sums) / len(matrix)
     varies = np.diag(scatter) > 0  # constant terms are reported later, by name
     repeats = order[varies][list(dependent_columns(scatter[np.ix_(varies, varies)]))]
-    smooths = [
+    return [
         replace(smooth, keep=smooth.keep[~np.isin(np.r_[span], repeats)])
         for smooth, span in zip(matrix.smooths, matrix.spans, strict=True)
     ]
-    return replace(matrix, smooths=smooths)

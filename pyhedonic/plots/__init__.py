@@ -1,7 +1,7 @@
 """Maps and plots. One with a single panel takes `ax` and returns it; the others return their figure."""
 
 from pyhedonic.plots.checks import distribution, observed_against_predicted, predictive_check, residuals
-from pyhedonic.plots.estimates import coefficients, comparison, impacts, smooths
+from pyhedonic.plots.estimates import coefficients, comparison, impacts
 from pyhedonic.plots.floods import balance, counterfactuals, discounts, exposure, flood_curves, yearly_losses
 from pyhedonic.plots.maps import (
     area_map,
@@ -9,9 +9,9 @@ from pyhedonic.plots.maps import (
     impact_map,
     match_map,
     prediction_map,
-    smooth_map,
     value_map,
 )
+from pyhedonic.plots.terms import smooth_map, smooths
 
 __all__ = [
     "area_map", "balance", "cluster_map", "coefficients", "comparison", "counterfactuals", "discounts",

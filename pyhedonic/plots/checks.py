@@ -77,7 +77,11 @@ def _residuals(fit: Fit, draws_each: int) -> tuple[Array, Array, Array]:
     y = problem.design.y[rows := style.sample_of(len(problem.design.y))]
     if fit.has_stock_equations:
         draws = fit.thinned(thin, "Residuals")[1]
-        return y, problem.residuals(draws, rows)[0], problem.errors(draws, len(rows), np.random.default_rng(0))
+        return (
+            y,
+            problem.residuals(draws, rows)[0],
+            problem.errors(problem.at(draws, rows), len(rows), np.random.default_rng(0)),
+        )
     simulated = fit.by_sale("y_rep", max(1, thin // 4))()[rows]
     expected = np.median(simulated, axis=1, keepdims=True)
     return y, y[:, None] - expected, (simulated - expected)[:, ::4]

@@ -5,15 +5,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pyhedonic.errors import InputError, require_choice
+from pyhedonic.errors import require_choice
 from pyhedonic.plots import style
-from pyhedonic.plots.maps import smooth_map
 from pyhedonic.plots.style import text
-from pyhedonic.results.arguments import Fits, by_name, of_one_fit
+from pyhedonic.results.arguments import Fits, by_name
 from pyhedonic.results.dic import KINDS
 from pyhedonic.results.fit import Fit
-from pyhedonic.results.labels import draws_last
-from pyhedonic.results.summary import interval, summarize
+from pyhedonic.results.summary import summarize
 
 
 def _dodged(ax: Axes, rows: list[str], tables: dict[str, pd.DataFrame]) -> None:
@@ -95,47 +93,4 @@ def comparison(table: pd.DataFrame) -> Figure:
         style.name_rows(ax, table.index if ax is axes[0] else [""] * len(table))
         style.zero_line(ax)
         ax.set_xlabel(label)
-    return figure
-
-
-@of_one_fit
-def smooths(fit: Fit, prob: float = 0.9) -> Figure:
-    """Each smooth's contribution: curves with bands and a rug of sales, pooled levels, and surfaces."""
-    X, y = fit.problem.design.X, text(fit.problem.design.formula.response.expression.text)
-    if not X.smooths:
-        raise InputError("The formula has no smooth term, such as s(age).")
-    figure, axes = style.panels(len(X.smooths), 3, (3.9, 3.2))
-    for ax, smooth, seen in zip(axes, X.smooths, X.covariates, strict=True):
-        if len(smooth.arguments) > 1:
-            smooth_map(fit, smooth.name, ax)
-            continue
-        draws = fit.smooth(smooth.name)
-        x, ends = draws[smooth.arguments[0]].to_numpy(), interval(draws_last(draws), prob)
-        if smooth.pooled:
-            ax.errorbar(
-                range(len(x)),
-                ends["median"],
-                [ends["median"] - ends["lower"], ends["upper"] - ends["median"]],
-                fmt="o",
-                color=style.BLUE,
-                markersize=4,
-            )
-            step = len(x) // 7 + 1
-            ax.set_xticks(range(0, len(x), step), [text(level) for level in x[::step]])
-        else:
-            style.band(ax, x, ends)
-            rug = np.quantile(seen, np.linspace(0, 1, 201))
-            ax.plot(
-                rug,
-                0 * rug + 0.015,
-                "|",
-                color="black",
-                alpha=0.3,
-                markersize=6,
-                transform=ax.get_xaxis_transform(),
-            )
-            ax.locator_params("x", nbins=5)
-        ax.axhline(0, color=style.GREY, linewidth=0.8, zorder=0)
-        ax.set(xlabel=text(smooth.arguments[0]), ylabel=f"Contribution to {y}", title=text(smooth.name))
-    figure.supxlabel(f"Posterior medians and {prob:.0%} intervals; surfaces are posterior means", fontsize="medium")
     return figure

@@ -9,7 +9,6 @@ from matplotlib import colors
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.patches import Patch
-from scipy.spatial import KDTree
 
 from pyhedonic import tables
 from pyhedonic.errors import InputError, require_choice
@@ -176,45 +175,6 @@ def prediction_map(fit: Fit, sales: pd.DataFrame, *, errors: bool = False, ax: A
     label = f"Predicted {response.name}" + " against actual (%)" * errors
     points = gpd.GeoDataFrame({"shown": predicted}, geometry=geo.require_geometry(sales, "sales").array)
     return value_map(points, "shown", label=label, scale="diverging" if errors else "log", ax=ax)
-
-
-@of_one_fit
-def smooth_map(fit: Fit, term: str | None = None, ax: Axes | None = None, **others: float) -> Axes:
-    """A smooth of two or more columns over its first two, wherever there are sales nearby.
-
-    `others` fixes the remaining columns, as in `year=2015`; by default they are at their medians.
-    """
-    design = fit.problem.design
-    surfaces = [smooth.name for smooth in design.X.smooths if len(smooth.arguments) > 1]
-    if not surfaces:
-        raise InputError("The formula has no smooth of two columns, such as s(lon, lat).")
-    term = term or surfaces[0]
-    position = design.X.position_of(term)
-    smooth, seen = design.X.smooths[position], design.X.covariates[position]
-    require_choice("term", smooth.name, surfaces)
-    for name in others:
-        require_choice("A fixed column", name, smooth.arguments[2:])
-    fixed = {name: others.get(name, np.median(seen[:, k])) for k, name in enumerate(smooth.arguments) if k > 1}
-    low, high = seen[:, :2].min(axis=0), seen[:, :2].max(axis=0)
-    x, y = np.meshgrid(*np.linspace(low, high, 120).T)
-    grid = np.column_stack([x.ravel(), y.ravel(), *(np.full(x.size, value) for value in fixed.values())])
-    mean = smooth.basis(grid) @ fit.draws_for("A smooth")["coef"][design.X.spans[position]].mean(axis=1)
-    far = KDTree(seen[:, :2] / (high - low)).query(grid[:, :2] / (high - low))[0] > 0.04
-    mean, ax = np.ma.masked_array(mean, far).reshape(x.shape), style.panel(ax, (6.5, 5))
-    image = ax.pcolormesh(x, y, mean, cmap="RdBu_r", norm=colors.CenteredNorm(), rasterized=True)
-    ax.contour(x, y, mean, colors="black", linewidths=0.3, negative_linestyles="solid")
-    ax.figure.colorbar(
-        image, ax=ax, shrink=0.8, label=f"Contribution to {text(design.formula.response.expression.text)}"
-    )
-    title = ", ".join([smooth.name, *(f"{name} = {value:g}" for name, value in fixed.items())])
-    ax.set(xlabel=text(smooth.arguments[0]), ylabel=text(smooth.arguments[1]), title=text(title))
-    ax.locator_params(nbins=4)
-    ax.tick_params("x", labelrotation=45)
-    if geo.degree_order(smooth.arguments[:2]) == [0, 1]:
-        ax.set_aspect(1 / np.cos(np.radians(y.mean())))
-    elif smooth.state["kind"] == "plate":
-        ax.set_aspect("equal")
-    return ax
 
 
 def match_map(matches: Matches, ax: Axes | None = None) -> Axes:

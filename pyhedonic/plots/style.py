@@ -76,9 +76,9 @@ def zero_line(ax: Axes) -> None:
     ax.axvline(0, color=GREY, linewidth=0.8, zorder=0)
 
 
-def band(ax: Axes, x: Array, ends: dict[str, Array]) -> None:
-    ax.fill_between(x, ends["lower"], ends["upper"], color=BLUE, alpha=0.22, linewidth=0)
-    ax.plot(x, ends["median"], color=BLUE)
+def band(ax: Axes, x: Array, ends: dict[str, Array], series: int = 0, label: str | None = None) -> None:
+    ax.fill_between(x, ends["lower"], ends["upper"], color=COLOURS[series], alpha=0.22, linewidth=0)
+    ax.plot(x, ends["median"], color=COLOURS[series], label=label)
 
 
 def sample_of(count: int, most: int = MOST_POINTS) -> Array:

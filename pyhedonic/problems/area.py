@@ -1,14 +1,15 @@
 """How an area model is sampled: its pre-fit, Stan's inputs, and the route."""
 
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from itertools import product
 from typing import Any, ClassVar
 
 import numpy as np
 
-from pyhedonic.arrays import as_csr
+from pyhedonic.arrays import Array, as_csr
 from pyhedonic.problems import laplace, marginal, stan_inputs
 from pyhedonic.problems.area_equations import COLUMNS, AreaEquations
-from pyhedonic.problems.base import Inputs
+from pyhedonic.problems.base import Inputs, Sales
 from pyhedonic.problems.prefit import NOISE, OTHERS, RATIO, RHO, Prefit
 from pyhedonic.problems.routes import Route
 from pyhedonic.stan import tuning
@@ -29,15 +30,41 @@ class AreaProblem(AreaEquations):
     def _maps(self) -> dict[str, Any]:
         return stan_inputs.change_of_variables(self.prefit, integrate_u=False)
 
+    def row_inputs(self, sales: Sales, rows: Array, centred: bool) -> Inputs:
+        @cache
+        def in_csr(name: str) -> tuple[int, Array, Array, Array]:
+            terms, first = (sales.X, 0) if name == "A" else (sales.noise, len(sales.X.sparse_mean))
+            if not terms.sparse_smooths:
+                return 0, np.zeros(0), np.zeros(0, dtype=int), np.zeros(0, dtype=int)
+            values, columns, starts = as_csr(terms.sparse_part(rows))
+            starts[-1] += 1  # a zero is added, since Stan passes over a matrix with no entry
+            return len(values) + 1, np.r_[values, 0], np.r_[columns + first, 1], starts
+
+        inputs, noisy = super().row_inputs(sales, rows, centred), bool(sales.noise.width)
+        for name, (k, part) in product(("A", "noise"), enumerate(("links", "values", "columns", "starts"))):
+            inputs[f"{name}_{part}"] = partial(lambda name, k: in_csr(name)[k], name, k)
+        return inputs | {
+            "noise_rows": lambda: len(rows) if noisy else 0,
+            "noise_X": lambda: sales.noise.dense[rows] - self.noise_moments.x_mean if noisy else np.zeros((0, 0)),
+        }
+
     def inputs(self, centred: bool = True) -> Inputs:
         moments, effects, sizes = self.moments, self.effects, [block.size for block in self.blocks[: len(self.outer)]]
-        starts = np.cumsum([1, *sizes])
+        starts, X, noise = np.cumsum([1, *sizes]), self.design.X, self.design.noise
         inputs = super().inputs(centred) | {
             name: partial(lambda name: self._maps[name], name) for name in stan_inputs.NAMES
         }
         inputs |= {
             "t_errors": lambda: int(not self.normal_errors),
             "integrate_u": lambda: 0,
+            "R": lambda: len(self.effect_scales),
+            "effect_counts": lambda: np.bincount(self.effect_scales, minlength=len(self.scales)),
+            "A_centre": lambda: np.r_[X.sparse_mean, 0 * noise.sparse_mean],
+            "noise_centre": lambda: np.r_[0 * X.sparse_mean, noise.sparse_mean],
+            "G": lambda: noise.dense.width,
+            "noise_mean": lambda: self.noise_prior_of(self.priors)[0],
+            "noise_precision": lambda: self.noise_prior_of(self.priors)[1],
+            "noise_penalty": lambda: self.noise_penalty,
             "y_mean": lambda: moments.y_mean,
             "X_mean": lambda: moments.X_mean,
             "within": lambda: moments.within,
@@ -69,6 +96,7 @@ class AreaProblem(AreaEquations):
     @property
     def options_needing(self) -> dict[str, str]:
         needs = {"Student-t errors": "nu_prior"} if not self.normal_errors else {}
+        needs |= {"a noise formula": "noise_X"} if self.design.noise.width else {}
         return needs | ({"nested areas": "enclosing"} if self.outer else {})
 
     @property
@@ -90,26 +118,29 @@ class AreaProblem(AreaEquations):
         return f"The sales cannot tell the area effects from the noise: use larger areas, or the model {simpler}."
 
     def marginal_route(self) -> Route | None:
-        possible = self.effects.spatial and self.normal_errors and not self.outer
+        possible = self.effects.spatial and self.has_moments and not self.outer
         return marginal.route(self.prefit.mode) if possible else None
 
     def route(self, tuned: bool = True, marginal: bool = True) -> Route:
         if marginal and self._is_beyond_reach and (integrated := self.marginal_route()):
             return integrated
         mode = self.prefit.mode
-        integrate_u = self.normal_errors and self.effects.random and self.collapsed.is_diagonal
+        integrate_u = self.has_moments and self.effects.random and self.collapsed.is_diagonal
         inputs = stan_inputs.change_of_variables(self.prefit, integrate_u)
         inputs["integrate_u"] = int(integrate_u)
-        if self.normal_errors:
+        if self.has_moments:
             inputs |= stan_inputs.fewer_rows(self.moments)
         loose = np.r_[mode.sd[RATIO], mode.sd[OTHERS]].max() > stan_inputs.LOOSE
         # Every digit costs time. rho needs one more for each 9 that it starts with, and a loose tau may be tiny.
         least = 6 + int(abs(mode.x[RHO]) / 2.5) + 2 * (mode.sd[RATIO] > stan_inputs.LOOSE)
-        hyperparameters, unknowns, _, _, modes, links = inputs["sizes"]
-        if tuned and self.normal_errors and not (loose or modes or links > unknowns):
+        hyperparameters, unknowns, _, _, modes, links, *_ = inputs["sizes"]
+        if tuned and self.has_moments and not (loose or modes or links > unknowns):
             settings = tuning.fixed(hyperparameters + unknowns)
+        elif tuned and self.sparse_scales and unknowns > 1000:
+            settings = tuning.capped(hyperparameters + unknowns)
         else:
             settings = tuning.adapted(hyperparameters + unknowns)
-        if tuned and self.effects.spatial and self._is_beyond_reach:  # larger steps would only diverge
+        if tuned and self.effects.spatial and self._is_beyond_reach and not self.sparse_scales:
+            # Larger steps would only diverge.
             settings["adapt_delta"] = 0.97
         return Route(settings | {"sig_figs": self.digits(of_sd=2, least=least)}, None, inputs)

@@ -21,12 +21,14 @@ from pyhedonic.priors import HalfT, Normal, Priors, as_array
 from pyhedonic.problems.routes import Route
 from pyhedonic.threads import in_threads
 
-# Parameters in the user's units, with draws on the last axis. "coef" is beta and then smooth_coef.
+# Parameters in the user's units, with draws on the last axis. "coef" is beta and then smooth_coef, and
+# "noise_coef" is likewise.
 Draws = Mapping[str, Array]
 # Stan's inputs by name. Each is worked out only if the program declares it.
 Inputs = dict[str, Callable[[], Any]]
 # A variable's dimension and the labels along it.
 Axis = tuple[str, Sequence[Any] | pd.Index]
+NOISE_PREFIX = "noise: "
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Sales:
 
     table: pd.DataFrame
     X: TermMatrix
+    noise: TermMatrix
     area: Array
     y: Array | None
     exposure: Array
@@ -64,7 +67,7 @@ class Problem(ABC):
     # Cached properties that only the sampler needs.
     sampler_caches: ClassVar[tuple[str, ...]] = ()
     # Dimensions too long for the default summary.
-    long_axes: ClassVar[set[str]] = {"area", "sale", "basis", "eigenvector", "outer_area"}
+    long_axes: ClassVar[set[str]] = {"area", "sale", "basis", "eigenvector", "outer_area", "noise_basis"}
 
     def __init__(self, design: Design, priors: Priors | None) -> None:
         self.design = design
@@ -74,13 +77,13 @@ class Problem(ABC):
                 "Use fewer terms, or pool their levels with re()."
             )
         self.y_sd = float(np.std(design.y[design.order], ddof=1))
-        self.penalty = design.X.penalties
-        self._free = ~self.penalty.any(axis=1).to_numpy()
+        self.penalty = design.X.penalties.reindex(columns=list(self.scales), fill_value=0.0)
+        self._free, dense = ~self.penalty.any(axis=1).to_numpy(), design.X.dense
         scatter = self.moments.total_scatter(design.Z)
-        names = np.array([*design.X.names, *design.X.basis_names, *design.area_terms.names], dtype=object)
+        names = np.array([*dense.names, *dense.basis_names, *design.area_terms.names], dtype=object)
         checked = np.flatnonzero(np.r_[self._free, np.ones(design.Z.shape[1], dtype=bool)])
         require_independent(scatter[np.ix_(checked, checked)], list(names[checked]), "sales")
-        self.x_sd = np.sqrt(np.diag(scatter)[: design.X.width] / (len(design.y) - 1))
+        self.x_sd = np.sqrt(np.diag(scatter)[: dense.width] / (len(design.y) - 1))
         self.residual_sd = float(np.sqrt(scatter[-1, -1] / len(design.y)))
         if self.residual_sd < 1e-9 * self.y_sd:
             raise InputError(
@@ -91,11 +94,14 @@ class Problem(ABC):
 
     @cached_property
     def moments(self) -> Moments:
-        return self.moments_of(self.design.y)
-
-    def moments_of(self, y: Array) -> Moments:
         design = self.design
-        return Moments.of(design.X, y, design.area, design.order, len(design.areas))
+        return Moments.of(design.X.dense, design.y, design.area, design.order, len(design.areas))
+
+    @cached_property
+    def scales(self) -> dict[str, float]:
+        """The elements of `smooth_sd`, each with a large value for it."""
+        mean = {name: self.y_sd / unit for name, unit in self.design.X.scales.items()}
+        return mean | {NOISE_PREFIX + name: 0.5 / unit for name, unit in self.design.noise.scales.items()}
 
     # ---- Before sampling
 
@@ -108,7 +114,7 @@ class Problem(ABC):
             "intercept": Normal(float(self.moments.pilot[-1]), 2.5 * self.y_sd),
             "beta": self.wide_normals(names, self.x_sd[: len(names)]),
             "sigma": HalfT(3, self.y_sd),
-            "smooth_sd": dict.fromkeys(self.penalty.columns, HalfT(3, self.y_sd)),
+            "smooth_sd": {name: HalfT(3, scale) for name, scale in self.scales.items()},
         }
 
     @cached_property
@@ -118,7 +124,7 @@ class Problem(ABC):
     def sale_prior_of(self, priors: Priors) -> tuple[Array, Array]:
         """The sale coefficients' prior means, and their precisions before the penalties are added."""
         mean, sd = as_array(priors["beta"])
-        bases = self.design.X.width - len(mean)  # their columns have an sd of 1
+        bases = len(self._free) - len(mean)  # their columns have an sd of 1
         return np.r_[mean, np.zeros(bases)], np.r_[sd, np.full(bases, 2.5 * self.y_sd)] ** -2 * self._free
 
     def penalties(self, smooth_sd: Array) -> Array:
@@ -129,14 +135,16 @@ class Problem(ABC):
 
     @property
     def fitted_sales(self) -> Sales:
-        return Sales(self.design.sales, self.design.X, self.design.area, self.design.y, self.exposure)
+        return Sales(
+            self.design.sales, self.design.X, self.design.noise, self.design.area, self.design.y, self.exposure
+        )
 
     def row_inputs(self, sales: Sales, rows: Array, centred: bool) -> Inputs:
         """The inputs that have a value for each row."""
 
         def X() -> Array:
-            require_within("sales times terms passed to Stan", len(rows) * sales.X.width)
-            return sales.X[rows] - (self.moments.x_mean if centred else 0)
+            require_within("sales times terms passed to Stan", len(rows) * sales.X.dense.width)
+            return sales.X.dense[rows] - (self.moments.x_mean if centred else 0)
 
         return {
             "N": lambda: len(rows),
@@ -153,7 +161,7 @@ class Problem(ABC):
             self.row_inputs(self.fitted_sales, np.arange(len(design.y)), centred)
             | {
                 "J": lambda: len(design.areas),
-                "K": lambda: design.X.width,
+                "K": lambda: design.X.dense.width,
                 "S": lambda: self.penalty.shape[1],
                 "X_centre": lambda: self.moments.x_mean,
                 "n": lambda: self.moments.n,
@@ -241,7 +249,7 @@ class Problem(ABC):
 
     def require_identified(self) -> None:
         """Refuse sales that would leave the sampler no posterior to find."""
-        moments, K = self.moments, self.design.X.width
+        moments, K = self.moments, self.design.X.dense.width
         size = np.sqrt(np.diag(moments.scatter)[:K]).clip(1e-300)
         varies = size > 1e-7 * self.x_sd * np.sqrt(moments.count)
         scaled = (moments.scatter[:K, :K] / np.outer(size, size).clip(1e-300))[np.ix_(varies, varies)]
@@ -271,7 +279,7 @@ class Problem(ABC):
 
     def prior_arguments(self, draws: Draws) -> dict[str, Array]:
         """What each prior is stated for."""
-        level = draws["intercept"] + self.moments.x_mean @ draws["coef"]
+        level = draws["intercept"] + self.moments.x_mean @ draws["coef"][: len(self._free)]
         return {name: draws[name] for name, prior in self.priors.items() if prior} | {"intercept": level}
 
     def exposure_of(self, table: pd.DataFrame, what: str) -> Array:
@@ -288,12 +296,24 @@ class Problem(ABC):
     def residuals(self, draws: Draws, rows: Rows) -> tuple[Array, Array | float]:
         """Some sales' residuals and discounts: a row a sale, a column a draw."""
         design = self.design
-        value = design.X[rows] @ draws["coef"]
+        value = design.X.times(rows, draws["coef"], draws.get("offset"))
         value += draws["alpha"][design.area[rows]]
         discount = self.discount(draws, self.exposure[rows])
         if not isinstance(discount, float):
             value *= discount
         return np.subtract(design.y[rows, None], value, out=value), discount
+
+    def log_spread(self, draws: Draws, noise: TermMatrix, rows: Rows) -> Array | None:
+        """The noise formula's value, if there is one."""
+        return None
+
+    def at(self, draws: Draws, rows: Rows) -> Draws:
+        """The draws with some sales' own `sigma`, a row each, if that differs among sales."""
+        log_spread = self.log_spread(draws, self.design.noise, rows)
+        return draws if log_spread is None else {**draws, "sigma": draws["sigma"] * np.exp(log_spread)}
+
+    def log_lik(self, draws: Draws, rows: Rows) -> Array:
+        return self.error_log_density(self.residuals(draws, rows)[0], self.at(draws, rows))
 
     def error_log_density(self, residual: Array, draws: Draws) -> Array:
         return normal_log_density(residual, draws["sigma"] ** 2)
@@ -308,7 +328,7 @@ class Problem(ABC):
         return np.clip(draws["sigma"] * self.unit_errors(draws, count, rng), -farthest, farthest)
 
     def unit_errors(self, draws: Draws, count: int, rng: np.random.Generator) -> Array:
-        return rng.standard_normal((count, len(draws["sigma"])))
+        return rng.standard_normal((count, draws["sigma"].shape[-1]))
 
     def by_draws(self, draws: Draws, work: Callable[[Draws], Any]) -> Array:
         """`work` on a few draws at a time, joined along the last axis; its temporaries stay small."""
@@ -325,11 +345,11 @@ class Problem(ABC):
         order = self.design.order
         return [order[block] for block in blocks(len(order), len(draws["sigma"]))]
 
-    def area_totals(self, draws: Draws, terms: Callable[[Array, Array | float], list[Array]]) -> list[Array]:
-        """Functions of the residuals and discounts, each summed over every area's sales."""
+    def area_totals(self, draws: Draws, terms: Callable[[Array, Array | float, Draws], list[Array]]) -> list[Array]:
+        """Functions of some sales' residuals and discounts, and the draws `at` them, each summed by area."""
 
         def work(rows: Array) -> tuple[Array, list[Array]]:
-            return self.design.area[rows], terms(*self.residuals(draws, rows))
+            return self.design.area[rows], terms(*self.residuals(draws, rows), self.at(draws, rows))
 
         totals: list[Array] = []
         for area, values in in_threads(work, self.sale_blocks(draws)):
@@ -337,11 +357,6 @@ class Problem(ABC):
             for total, value in zip(totals, values, strict=True):
                 add_by_area(total, area, value)
         return totals
-
-    def area_log_lik(self, draws: Draws) -> Array:
-        """Each area's normal log likelihood, from its sum of squared residuals in `draws["squares"]`."""
-        variance = draws["sigma"] ** 2
-        return -0.5 * (np.outer(self.moments.n, np.log(2 * np.pi * variance)) + draws["squares"] / variance)
 
     def held_out_sales(self, draws: Draws) -> Iterator[Callable[[], tuple[Array, Array]]]:
         """Jobs that each give some sales and log p(sale | the other sales), its area's effect integrated out."""

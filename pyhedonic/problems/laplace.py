@@ -6,11 +6,14 @@ from scipy.stats import qmc
 
 from pyhedonic.arrays import Array
 from pyhedonic.priors import HalfT, Normal, Prior, listed
-from pyhedonic.problems.prefit import NOISE, Prefit
+from pyhedonic.problems.prefit import NOISE, Mode, Prefit
 from pyhedonic.problems.routes import Variables
+from pyhedonic.threads import in_threads
 
 # Values of the variance parameters, each with its exact conditional. They are spread a little wider than the curvature.
 _POINTS, _WIDER = 256, 1.2
+# Beside sparse terms each costs a large factorisation, so they are fewer: as many as have this many entries in all.
+_WORK, _FEWEST = 32_000_000, 12
 _CONFLICT = 4.0  # in sds
 
 
@@ -23,22 +26,46 @@ def _weights(log_ratio: Array) -> Array:
     return weights
 
 
-def draws(prefit: Prefit, count: int, seed: int, size: int = _POINTS) -> Variables:
-    """A row a draw, for centred X. The variance parameters are normal around their mode, and then reweighted."""
-    mode, rng = prefit.mode, np.random.default_rng(seed)
+def _reweighted(mode: Mode, size: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+    """Points that are normal around the mode, a normal score for the tails, and weights."""
     z = special.ndtri(qmc.Sobol(mode.used.sum() + 1, seed=rng).random(size).clip(1e-4, 1 - 1e-4))
     points, wider = np.tile(mode.x, (size, 1)), _WIDER ** min(1, 3 / mode.used.sum())
     points[:, mode.used] += wider * z[:, 1:] @ np.linalg.cholesky(mode.covariance[np.ix_(mode.used, mode.used)]).T
     points = points.clip(mode.x - 7, mode.x + 7)
-    weights = _weights(np.sum(z[:, 1:] ** 2, axis=1) / 2 - [mode.energy(x) for x in points])
+    return points, z[:, 0], _weights(np.sum(z[:, 1:] ** 2, axis=1) / 2 - [mode.energy(x) for x in points])
+
+
+def _stratified(mode: Mode, size: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+    """The same for few points: each coordinate takes its evenly spaced quantiles, and a scale those of its profile."""
+    ranks = rng.multivariate_normal(0 * mode.x, mode.covariance, size).argsort(axis=0).argsort(axis=0)
+    z = special.ndtri((np.arange(size) + 0.5) / size)
+    points, used = mode.x + mode.sd * z[ranks] / z.std(), np.ix_(mode.used, mode.used)
+    widening = (mode.sd[mode.used] * np.sqrt(np.diag(np.linalg.inv(mode.covariance[used]))))[::-1]
+    for k, (values, shares), wider in zip(range(-1, -len(mode.x), -1), mode.profiles[::-1], widening, strict=False):
+        quantiles = np.interp((ranks[:, k] + 0.5) / size, np.cumsum(shares) - shares / 2, np.log(values))
+        points[:, k] = mode.x[k] + min(wider, 2) * (quantiles - mode.x[k])
+    return points, rng.permutation(z) / z.std(), np.full(size, 1 / size)
+
+
+def draws(prefit: Prefit, count: int, seed: int, size: int = _POINTS) -> Variables:
+    """A row a draw, for centred X."""
+    mode, rng = prefit.mode, np.random.default_rng(seed)
+    if mode.problem.sparse_scales:
+        size = int(np.clip(_WORK // mode.collapsed.factor_size, _FEWEST, size))
+        points, scores, weights = _stratified(mode, size, rng)
+    else:
+        points, scores, weights = _reweighted(mode, size, rng)
     counts = np.bincount(np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) / count), minlength=size)
     variables: Variables = {}
     places = np.split(rng.permutation(count), np.cumsum(counts))
-    for x, tail, place in zip(points, z[:, 0], places, strict=False):
-        if not len(place):
-            continue
-        at = mode.variances(x)
-        named = mode.problem.named(*mode.draws(at, len(place), rng))
+    used = [k for k in range(size) if len(places[k])]
+
+    def conditional(k: int) -> Variables:
+        own = np.random.default_rng([seed, k])
+        return mode.problem.named(*mode.draws(mode.variances(points[k]), len(places[k]), own))
+
+    for k, named in zip(used, (in_threads if mode.problem.sparse_scales else map)(conditional, used), strict=True):
+        x, tail, place, at = points[k], scores[k], places[k], mode.variances(points[k])
         scales = {"sigma": at.noise, "tau": at.tau, "rho": at.rho} | at.scales
         if prefit.tails:
             (_, log_nu), joint = prefit.tails

@@ -8,14 +8,16 @@ from scipy import linalg, special
 
 from pyhedonic.algebra import modes
 from pyhedonic.algebra.collapsed import Collapsed, Conditional, Reduction
+from pyhedonic.algebra.sale_level import Expansion, SaleLevel
 from pyhedonic.algebra.sums import noise_ratio
 from pyhedonic.arrays import Array
 from pyhedonic.priors import Priors, as_array, listed, scale_log_prior
-from pyhedonic.problems.area_equations import AreaEquations
+from pyhedonic.problems.area_equations import AreaEquations, Tails
+from pyhedonic.problems.sale_rows import SaleRows
 
 # Places in the search's coordinates: log noise, log(tau / noise), logit rho, and then the logs of the other scales.
 NOISE, RATIO, RHO, OTHERS = 0, 1, 2, slice(3, None)
-_ROUNDS = 5  # of Fisher scoring, for errors that are not normal
+_MOST_ROUNDS, _DRAWS = 25, 24
 
 
 @dataclass(frozen=True)
@@ -37,31 +39,73 @@ class Mode:
 
     x: Array
 
-    def __init__(
-        self, problem: AreaEquations, collapsed: Collapsed, priors: Priors, near: "Mode | None", widely: bool
-    ) -> None:
-        """The search starts `near` an earlier mode, or else from a rough guess and, to search `widely`, around that."""
+    def __init__(self, problem: AreaEquations, collapsed: Collapsed, priors: Priors) -> None:
+        """It stands at a rough guess until `search`."""
         self.problem, self.collapsed, self.effects, self.priors = problem, collapsed, problem.effects, priors
-        self._reduce = lru_cache(maxsize=8)(collapsed.at)
+        self._exact = self._reduce = lru_cache(maxsize=2 if problem.sparse_scales else 8)(collapsed.at)
         names = [name for name in ("tau_outer", "smooth_sd", "omega", "kappa") if name in priors]
         self.sizes = {name: len(listed(priors, name)) for name in names}
         blocks = [as_array(priors[name]) for name in problem.columns if name in priors]
         self._area_prior = np.hstack([*blocks, as_array(priors["intercept"])[:, None]])
-        self._sale_prior = problem.sale_prior_of(priors)
-        guesses = {"omega": problem.residual_sd, "kappa": 1}
-        others = [guesses.get(name, problem.residual_sd / 2) for name, size in self.sizes.items() for _ in range(size)]
+        self._sale_prior = np.hstack([problem.sale_prior_of(priors), problem.noise_prior_of(priors)])
+        self.penalty = np.r_[problem.penalty.to_numpy(), problem.noise_penalty]
+        smooths = problem.residual_sd / 2 * np.array([*problem.scales.values()]) / problem.y_sd
+        smooths[problem.block_scales] /= 3
+        guesses = {"omega": problem.residual_sd, "kappa": 1, "smooth_sd": smooths, "tau_outer": problem.residual_sd / 2}
+        others = np.concatenate([np.broadcast_to(guesses[name], size) for name, size in self.sizes.items()])
         self.used = np.r_[True, self.effects.random, bool(self.effects.spatial), np.ones(len(others), dtype=bool)]
         sold, count = np.count_nonzero(collapsed.moments.n), collapsed.moments.count
-        unit = np.r_[(2 * count) ** -0.5, sold**-0.5, min(1, 4 * sold**-0.5), np.full(len(others), 0.4)]
-        reach, place = np.r_[20, 14, 12, np.full(len(others), 8)], np.eye(len(unit))[:, self.used]
-        starts = [near.x if near else np.r_[np.log([problem.sale_noise, 0.5]), 1.0, np.log(others)]]
+        self.unit = np.r_[(2 * count) ** -0.5, sold**-0.5, min(1, 4 * sold**-0.5), np.full(len(others), 0.4)]
+        self._place = np.eye(len(self.used))[:, self.used]
+        self._stand_at(np.r_[np.log([problem.sale_noise, 0.5]), 1.0, np.log(others)])
+
+    def _stand_at(self, x: Array) -> None:
+        self.x, self.best = x * self.used, self.variances(x)
+
+    def _own_energy(self, x: Array) -> float:
+        return self.energy(self._place @ x)
+
+    def search(self, start: Array | None = None, widely: bool = False) -> "Mode":
+        starts = [self.x if start is None else start]
         if widely:  # a prior far from the data gives a mode for each parameter that could take up the gap
-            moves = np.diag(np.r_[2, 4, 6, np.full(len(others), 4)])[: 3 + self.sizes["tau_outer"]]
+            moves = np.diag(np.r_[2, 4, 6, np.full(len(self.x) - 3, 4)])[: 3 + self.sizes["tau_outer"]]
             starts += list(starts[0] + moves[self.used[: len(moves)]])
-        found = [modes.find_mode(lambda x: self.energy(place @ x), *np.array([s, unit, reach]) @ place) for s in starts]
-        x, covariance = min(found, key=lambda mode: self.energy(place @ mode[0]) - np.linalg.slogdet(mode[1])[1] / 2)
-        self.x, self.covariance = place @ x, place @ covariance @ place.T
-        self.best, self.sd = self.variances(self.x), np.sqrt(np.diag(self.covariance))
+        reach = np.r_[20, 14, 12, np.full(len(self.x) - 3, 8)]
+        found = [modes.find_mode(self._own_energy, *np.array([s, self.unit, reach]) @ self._place) for s in starts]
+        x, covariance = min(found, key=lambda mode: self._own_energy(mode[0]) - np.linalg.slogdet(mode[1])[1] / 2)
+        self._stand_at(self._place @ x)
+        self.covariance = self._place @ covariance @ self._place.T
+        return self
+
+    def step(self, start: Array | None) -> Variances:
+        """Where factorisations are dear: one move, by an expansion around the start, which it returns."""
+        assert isinstance(self.collapsed, SaleLevel)
+        self._stand_at(self.x if start is None else start)
+        origin, joint = self.best, self.conditional(self.best)
+        expansion = Expansion(
+            self.collapsed,
+            self.reduce(origin),
+            self.ratios(origin),
+            origin.rho,
+            joint.mean,
+            joint.precision * origin.noise**2,
+        )
+        self._reduce, outer = lru_cache(maxsize=8)(expansion.at), self.sizes["tau_outer"]
+        blocks = [*(3 + outer + self.problem.block_scales), *range(3, 3 + outer), *np.flatnonzero(self.used[1:3]) + 1]
+        reach = np.r_[0.5, np.full(len(self.x) - 1, 3.0)]
+        self.unit[blocks], reach[blocks] = expansion.sd, 1.0
+        self._stand_at(
+            self._place @ modes.minimum(self._own_energy, *np.array([self.x, self.unit, reach]) @ self._place)
+        )
+        return origin
+
+    @cached_property
+    def covariance(self) -> Array:
+        return self._place @ modes.covariance(self._own_energy, self.x[self.used], self.unit[self.used]) @ self._place.T
+
+    @property
+    def sd(self) -> Array:
+        return np.sqrt(np.diag(self.covariance))
 
     def variances(self, x: Array) -> Variances:
         values, rho = np.exp(x), spatial.rho_at(x[RHO]) if (spatial := self.effects.spatial) else 0.0
@@ -70,7 +114,11 @@ class Mode:
 
     def ratios(self, at: Variances) -> tuple[float, ...]:
         """Each block's scale over the noise, rounded so that a change of noise alone needs no new factorisation."""
-        scales = [*at.scales["tau_outer"], *[at.tau] * self.effects.random]
+        scales = [
+            *at.scales["smooth_sd"][self.problem.block_scales],
+            *at.scales["tau_outer"],
+            *[at.tau] * self.effects.random,
+        ]
         return tuple(float(f"{scale / at.noise:.13g}") for scale in scales)
 
     def reduce(self, at: Variances) -> Reduction:
@@ -82,11 +130,11 @@ class Mode:
         if self.effects.shrunk:
             shrunk = self.problem.delta_sd(at.scales["omega"][0], min(at.scales["kappa"][0], 15))
             mean, sd = np.r_[mean[:-1], 0 * shrunk, mean[-1]], np.r_[sd[:-1], shrunk, sd[-1]]
-        precision = self._sale_prior[1] + self.problem.penalties(at.scales["smooth_sd"])
+        precision = self._sale_prior[1] + self.penalty @ at.scales["smooth_sd"] ** -2
         return np.r_[self._sale_prior[0], mean], np.r_[precision, sd**-2]
 
     def conditional(self, at: Variances) -> Conditional:
-        return self.reduce(at).condition(at.noise, *self.prior(at))
+        return self._exact(self.ratios(at), at.rho).condition(at.noise, *self.prior(at))
 
     def energy(self, x: Array) -> float:
         at = self.variances(x)
@@ -94,7 +142,7 @@ class Mode:
         if self.effects.spatial:
             share = special.expit(x[RHO])
             log_prior += listed(self.priors, "rho")[0].log_density(share) + np.log(share * (1 - share))
-        return float(self.conditional(at).deviance / 2 - log_prior)
+        return float(self.reduce(at).condition(at.noise, *self.prior(at)).deviance / 2 - log_prior)
 
     @cached_property
     def profiles(self) -> list[tuple[Array, Array]]:
@@ -115,9 +163,9 @@ class Mode:
         except np.linalg.LinAlgError:
             return np.inf
 
-    def means(self) -> tuple[Array, Array]:
-        """The coefficients and the effects, at the mode."""
-        coef, reduction = self.conditional(self.best).mean, self.reduce(self.best)
+    def means(self, at: Variances) -> tuple[Array, Array]:
+        """The coefficients and the effects."""
+        coef, reduction = self.conditional(at).mean, self._exact(self.ratios(at), at.rho)
         return coef, reduction.effects @ reduction.contrast(coef)
 
     def draws(self, at: Variances, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -127,6 +175,11 @@ class Mode:
         coef = joint.mean[:, None] + linalg.solve_triangular(linalg.cholesky(joint.precision), noise)
         return coef, self.collapsed.draw(coef, at.noise, self.ratios(at), at.rho, rng)
 
+    def means_and_draws(self, at: Variances, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Both, side by side. Residuals at the means alone are too small wherever an effect rests on few sales."""
+        coef, effects = map(np.column_stack, zip(self.means(at), self.draws(at, count, rng), strict=True))
+        return coef, effects
+
     @property
     def noise_ratio(self) -> float:
         return noise_ratio(self.collapsed.moments.n)
@@ -134,21 +187,23 @@ class Mode:
 
 @dataclass(frozen=True)
 class Prefit:
-    """For Student-t errors, `tails` is the mean and covariance of log noise and log(nu - 1)."""
-
     mode: Mode
-    tails: tuple[Array, Array] | None = None
+    tails: Tails | None = None
 
     @classmethod
     def of(cls, problem: AreaEquations, priors: Priors, widely: bool = False) -> "Prefit":
-        """Other errors than normal ones enter by Fisher scoring: each round is Gaussian, in a working response."""
-        mode, tails, rng = Mode(problem, problem.collapsed, priors, None, widely), None, np.random.default_rng(0)
-        design, K = problem.design, problem.design.X.width
-        for _ in range(0 if problem.normal_errors else _ROUNDS):
-            # Residuals at the means are too small where an area has few sales, so the tails are fitted at a draw.
-            coef, effects = map(np.column_stack, zip(mode.means(), mode.draws(mode.best, 1, rng), strict=True))
-            alpha = mode.collapsed.alpha(coef, effects) - problem.moments.x_mean @ coef[:K]
-            residuals = design.y[:, None] - design.X @ coef[:K] - alpha[design.area]
-            working, tails = problem.working_response(residuals[:, 0], residuals[:, 1], priors, tails)
-            mode = Mode(problem, problem.collapse(problem.moments_of(working)), priors, mode, False)
-        return cls(mode, tails)
+        """Student-t errors and a noise formula enter by scoring: each round is Gaussian, in a working response."""
+        if problem.has_moments:
+            return cls(Mode(problem, problem.collapsed, priors).search(widely=widely))
+        rows, start = SaleRows(problem), None
+        collapsed, is_gaussian = rows.start(), problem.normal_errors and not problem.design.noise.width
+        for count in range(_MOST_ROUNDS):
+            mode = Mode(problem, collapsed, priors)
+            origin = mode.step(start) if problem.sparse_scales else mode.search(start, widely and not count).best
+            if start is not None and (is_gaussian or count > 3) and np.abs((mode.x - start) / mode.unit).max() < 0.5:
+                break
+            start = mode.x
+            if not is_gaussian:
+                unknowns = mode.means_and_draws(origin, _DRAWS, np.random.default_rng(0))
+                collapsed = rows.scored(*unknowns, mode.best.noise, priors)
+        return cls(mode, rows.tails)

@@ -1,5 +1,6 @@
 """What the area programs need beyond the model's data: the constants of their change of variables, and fewer rows."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from pyhedonic.problems.prefit import NOISE, OTHERS, RATIO, RHO, Mode, Prefit
 
 NAMES = (
     "sizes", "hyper_map", "centre", "conditional_map", "mode_map", "stretch_map", "dense_map", "diagonal_map",
-    "sparse_map", "inverse_counts", "typical_ratios",
+    "sparse_map", "rotation_map", "inverse_counts", "typical_ratios",
 )  # fmt: skip
 # tau is loose past this sd of its log, which is about 25 effective parameters.
 LOOSE = 0.15
@@ -22,6 +23,8 @@ LOOSE = 0.15
 _FALL = 0.3
 # Blocks get dense columns while all the unknowns number no more than this; or this, for a loose block.
 _DENSE, DENSE_IF_LOOSE = 120, 1000
+_DENSE_TERMS = 64  # or, beside sparse terms, this many more than the coefficients
+_MOST_ROTATED = 2500
 _EIGENVALUE_BINS = 8
 # Places among Stan's `precision_weights`.
 _CONSTANT, _DATA, _AREA, _OTHERS = 0, 1, [2, 3, 4], 5
@@ -55,7 +58,7 @@ class _Unknowns:
 
     def __init__(self, mode: Mode, integrate_u: bool) -> None:
         self.mode, self.collapsed, self.at = mode, mode.collapsed, mode.best
-        self.coef, effects = mode.means()
+        self.coef, effects = mode.means(mode.best)
         self.x, self.P = np.r_[self.coef, effects[: 0 if integrate_u else None]], len(self.coef)
         self.D, modal = len(self.x), np.exp(mode.x[OTHERS])
         falls = [share[values < _FALL * top].sum() for (values, share), top in zip(mode.profiles, modal, strict=True)]
@@ -77,18 +80,18 @@ class _Unknowns:
 
     def _sales(self, integrate_u: bool) -> None:
         collapsed, n = self.collapsed, self.collapsed.moments.n
-        contrast, B = np.r_[collapsed.pilot - self.coef, 1], collapsed.outside[:, :-1]
-        A = collapsed.A[:, : self.D - self.P]
-        residual = collapsed.outside @ contrast - A @ self.x[self.P :]
-
-        def between(weight: Array) -> tuple[sparse.csr_array, Array]:
-            cross = sparse.csr_array(A.T @ (weight[:, None] * B))
-            parts = [[sparse.csr_array(B.T @ (weight[:, None] * B)), cross.T], [cross, A.T @ (A * weight[:, None])]]
-            return sparse.block_array(parts, format="csr"), np.r_[(weight * residual) @ B, (weight * residual) @ A]
-
-        piece, pull = between(0 * n if integrate_u else n)
-        self.pieces[_DATA] = piece + self._padded(collapsed.within[:-1, :-1])
-        self.pulls[_DATA] = pull + np.pad((collapsed.within @ contrast)[:-1], (0, self.D - self.P))
+        contrast, B = np.r_[collapsed.pilot - self.coef, 1], collapsed.outside
+        if integrate_u:
+            self.pieces[_DATA], self.pulls[_DATA] = (
+                self._padded(collapsed.within[:-1, :-1]),
+                (collapsed.within @ contrast)[:-1],
+            )
+        else:
+            cross, effects = sparse.csr_array(collapsed.cross[:, :-1]), self.x[self.P :]
+            parts = [[sparse.csr_array(collapsed.total[:-1, :-1]), cross.T], [cross, collapsed.information]]
+            self.pieces[_DATA] = sparse.block_array(parts, format="csr")
+            pulls = (collapsed.total @ contrast - effects @ collapsed.cross)[:-1], collapsed.cross @ contrast
+            self.pulls[_DATA] = np.r_[pulls[0], pulls[1] - collapsed.information @ effects]
         if integrate_u:  # an area's mean then has a variance of its own, for which three typical counts stand
             sold = np.flatnonzero(n)[np.argsort(n[n > 0], kind="stable")]
             for k, areas in enumerate(np.array_split(sold, 3)):
@@ -96,7 +99,8 @@ class _Unknowns:
                 self.weights[_AREA[k]] = 1 / (self.at.tau**2 + self.at.noise**2 * self.inverse_counts[k])
                 weight = np.zeros(len(n))
                 weight[areas] = 1 / (self.at.tau**2 + self.at.noise**2 / n[areas]) / self.weights[_AREA[k]]
-                self.pieces[_AREA[k]], self.pulls[_AREA[k]] = between(weight)
+                between = B.T @ (weight[:, None] * B)
+                self.pieces[_AREA[k]], self.pulls[_AREA[k]] = self._padded(between[:-1, :-1]), (between @ contrast)[:-1]
 
     def _add(self, members: Array | slice, precision: Array | float, scale: float) -> int:
         """A piece of independent priors around zero."""
@@ -109,14 +113,18 @@ class _Unknowns:
 
     def _outer_levels(self) -> None:
         for k, scale in enumerate(self.at.scales["tau_outer"]):
-            members = self.P + np.r_[self.collapsed.spans[k]]
+            members = self.P + np.r_[self.collapsed.spans[len(self.mode.problem.block_scales) + k]]
             self.groups.append(Group(members, [self._add(members, 1, scale)], self.loose[k]))
 
     def _coefficients(self) -> None:
         problem, at, first = self.mode.problem, self.at, len(self.pieces)
-        penalty = problem.penalty.to_numpy()
-        for column, scale in zip(penalty.T, at.scales["smooth_sd"], strict=True):
-            self._add(slice(len(column)), column, scale)
+        penalty, spans = self.mode.penalty, dict(zip(problem.block_scales, self.collapsed.spans, strict=False))
+        for k, (column, scale) in enumerate(zip(penalty.T, at.scales["smooth_sd"], strict=True)):
+            if k in spans:
+                members, loose = self.P + np.r_[spans[k]], self.loose[first + k - _OTHERS]
+                self.groups.append(Group(members, [self._add(members, 1, scale)], loose, independent=True))
+            else:
+                self._add(slice(len(column)), column, scale)
         # A tensor product's columns shrink with different margins, and so make several groups.
         for pattern in sorted({tuple(row) for row in penalty > 0 if row.any()}):
             members, own = np.flatnonzero(((penalty > 0) == pattern).all(axis=1)), first + np.flatnonzero(pattern)
@@ -155,24 +163,65 @@ class _Unknowns:
         needed = self.mode.sizes["tau_outer"] or terms_bend(self.mode)
         self.groups.append(Group(members, _AREA, self.mode.sd[RATIO] > LOOSE * (2 if needed else 1)))
 
+    def _arranged(self) -> tuple[Array, int, int]:
+        """An order of the unknowns, in which later ones follow earlier; and how many are dense, and rotated."""
+        blocks, dense, rotated = [group for group in self.groups if group.members[0] >= self.P], self.P, 0
+
+        def is_changeable(group: Group) -> bool:
+            return group.loose or (group.pieces == _AREA and follows_rho(self.mode))
+
+        if not self.mode.problem.sparse_scales:
+            for group in blocks:
+                if dense + len(group.members) > (DENSE_IF_LOOSE if is_changeable(group) else _DENSE):
+                    break
+                dense += len(group.members)
+            return np.arange(self.D), dense, 0
+        blocks.sort(key=lambda group: len(group.members))
+        small = [
+            group for k, group in enumerate(blocks) if sum(len(g.members) for g in blocks[: k + 1]) <= _DENSE_TERMS
+        ]
+        large, area = blocks[len(small) :], self.groups[-1] if self.mode.effects.spatial else None
+        if (
+            area
+            and any(group is area for group in large)
+            and is_changeable(area)
+            and len(area.members) <= _MOST_ROTATED
+        ):
+            rotated = len(area.members)
+        large.sort(key=lambda group: (not (rotated and group is area), not group.loose))
+        order = np.concatenate([np.arange(self.P), *(group.members for group in (*small, *large))])
+        return order, dense + sum(len(group.members) for group in small), rotated
+
     def gaussian(self) -> Gaussian:
-        dense, spatial, last = self.P, self.mode.effects.spatial, self.groups[-1:]
-        for group in (group for group in self.groups if group.members[0] >= self.P):
-            changeable = group.loose or (group is last[0] and follows_rho(self.mode))
-            if group.members[0] == dense and group.members[-1] < (DENSE_IF_LOOSE if changeable else _DENSE):
-                dense = int(group.members[-1]) + 1
+        spatial, last, (self.order, dense, rotated) = self.mode.effects.spatial, self.groups[-1:], self._arranged()
+        place = np.argsort(self.order)
         start, tilted, anchored = np.eye(self.D, dense), np.array(self.weights), None
         if spatial:
             # As rho nears its bound, the intercept is free to move against a constant in the effects.
             tilted[_AREA] -= 0.3 * spatial.bounds[1] ** np.arange(3) / self.at.tau**2
             if last[0].loose and (inside := self.collapsed.inside) is not None:
                 assert isinstance(spatial, SAR)
-                start[last[0].members, : self.P] = -spatial.filter.factor(1, -self.at.rho).solve(inside[:, :-1])
-            elif not last[0].loose and dense < self.D:
-                start[last[0].members, anchored := self.P - 1] = -1
-        groups = [*self.groups, self._free]
+                start[place[last[0].members], : self.P] = -spatial.filter.factor(1, -self.at.rho).solve(inside[:, :-1])
+            elif not last[0].loose and place[last[0].members[0]] >= dense:
+                start[place[last[0].members], anchored := self.P - 1] = -1
+        groups = [replace(group, members=place[group.members]) for group in (*self.groups, self._free)]
+        pieces = (
+            [piece[self.order][:, self.order] for piece in self.pieces]
+            if np.diff(place).min(initial=1) < 0
+            else self.pieces
+        )
+        pulls = np.column_stack(self.pulls)[self.order]
         return Gaussian(
-            self.pieces, np.array(self.weights), tilted, self.x, np.column_stack(self.pulls), groups, start, anchored
+            pieces,
+            np.array(self.weights),
+            tilted,
+            self.x[self.order],
+            pulls,
+            groups,
+            start,
+            anchored,
+            bool(self.mode.problem.sparse_scales),
+            rotated,
         )
 
     def to_stan(self) -> sparse.csr_array:
@@ -236,6 +285,8 @@ def _hyper_map(prefit: Prefit, knees: Array) -> Array:
         below, above = (mode.energy(mode.x + sign * sd[RHO] * axes[RHO]) for sign in (-1, 1))
         skew = np.clip(2 * (below - above), -0.5, 0.5)
         table[RHO, :3] = centre[RHO] + skew * sd[RHO] / 2, sd[RHO], skew
+    if mode.problem.sparse_scales:  # beside a field these have long tails, and steps are small enough to spare
+        table[[RATIO, RHO], 1] *= 1.6
     order = [k for k in (NOISE, RATIO, *range(len(sd))[OTHERS], RHO) if mode.used[k]]
     return np.r_[table[order], tail_rows]
 
@@ -252,10 +303,11 @@ def change_of_variables(prefit: Prefit, integrate_u: bool) -> dict[str, Any]:
             min(change.knee(gaussian, piece) for piece in range(_OTHERS + len(knees), len(gaussian.pieces))),
             1e-3,
         ]
-    inputs = change.inputs(unknowns.to_stan(), unknowns.x) | {"hyper_map": _hyper_map(prefit, np.array(knees))}
-    counts = len(inputs["hyper_map"]), *change.precisions.shape, change.dense.shape[1], change.modes.shape[1]
+    inputs = change.inputs(unknowns.to_stan()[:, unknowns.order], gaussian.mode) | {
+        "hyper_map": _hyper_map(prefit, np.array(knees))
+    }
     return inputs | {
-        "sizes": [*counts, len(inputs["sparse_map"][0])],
+        "sizes": [len(inputs["hyper_map"]), *inputs["sizes"]],
         "inverse_counts": unknowns.inverse_counts,
         "typical_ratios": unknowns.typical_ratios,
     }

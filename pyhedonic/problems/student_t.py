@@ -1,7 +1,6 @@
 """The Student-t likelihood: its density, draws and working response, and LOO by quadrature."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,14 +8,17 @@ from scipy import special
 
 from pyhedonic.algebra import modes
 from pyhedonic.algebra.pull import Pull
-from pyhedonic.arrays import Array, blocks
+from pyhedonic.arrays import Array, blocks, run_starts
 from pyhedonic.errors import InputError
 from pyhedonic.priors import Gamma, Priors, listed
+from pyhedonic.problems import held_out
 from pyhedonic.problems.area import AreaProblem
+from pyhedonic.problems.area_equations import Scores, Tails
 from pyhedonic.problems.base import Draws, normal_log_density
 from pyhedonic.threads import in_threads
 
-_NODES = 41
+_NODES, _FEW = 41, 12
+_LEAST_WEIGHT = 0.15
 
 
 def _t_log_density(residual: Array, sigma: Array | float, nu: Array | float) -> Array:
@@ -29,30 +31,60 @@ def _t_log_density(residual: Array, sigma: Array | float, nu: Array | float) -> 
     return density
 
 
+def _unpacked(x: Array) -> tuple[float, float]:
+    """sigma and nu, from the coordinates of `Tails`."""
+    nu = 1 + np.exp(x[1])
+    return np.exp(x[0]) * np.sqrt((nu + 1) / (nu + 3)), nu
+
+
+def _pull(residual: Array, weight: Array | float, draws: Draws) -> tuple[Array, Array]:
+    """Each sale's score and Fisher information for a shift of its effect."""
+    sigma, nu = draws["sigma"], draws["nu"]
+    information = np.broadcast_to(weight**2 * (nu + 1) / (nu + 3) / sigma**2, residual.shape)
+    return weight * (nu + 1) * residual / (nu * sigma**2 + residual**2), information
+
+
+def _nodes(pull: Pull, mean: Array, variance: Array, few_sales: bool) -> tuple[Array, Array]:
+    """Quadrature nodes for a shift from each draw, and their log prior weights, on a new first axis.
+
+    They are dense over the effect's posterior. With `few_sales` they reach out over its prior, which is what is left
+    when a lone sale is held out. Each draw has its own, since its scales may be far from those of other draws.
+    """
+    centre, width = pull.posterior(mean, variance)
+    spread, prior_reach = np.sqrt(width), np.abs(mean - centre) + 6 * np.sqrt(variance)
+    reach = np.arcsinh(np.maximum(prior_reach / spread * few_sales, 9) / 2)
+    x = np.multiply.outer(np.linspace(-1, 1, _NODES if few_sales else _NODES // 2), reach)
+    shifts = centre + 2 * spread * np.sinh(x)
+    return shifts, normal_log_density(shifts - mean, variance) + np.log(2 * spread * np.cosh(x) * (x[1] - x[0]))
+
+
 class StudentTProblem(AreaProblem):
     normal_errors = False
 
     def default_priors(self) -> dict[str, Any]:
         return super().default_priors() | {"nu": Gamma(2, 0.1)}
 
-    def working_response(
-        self, at_mean: Array, at_draw: Array, priors: Priors, tails: tuple[Array, Array] | None
-    ) -> tuple[Array, tuple[Array, Array]]:
-        prior, residual = listed(priors, "nu")[0], at_draw[self.design.order]
-
-        def unpacked(x: Array) -> tuple[float, float]:
-            nu = 1 + np.exp(x[1])
-            return np.exp(x[0]) * np.sqrt((nu + 1) / (nu + 3)), nu
+    def scores(self, mean: Array, deviations: Array, priors: Priors, start: Tails | None) -> Scores:
+        prior, sd = listed(priors, "nu")[0], np.sqrt(np.mean(deviations**2, axis=1))
+        nodes, shares = special.roots_hermitenorm(5)
+        spread_out, shares = mean[:, None] + sd[:, None] * nodes, shares / shares.sum()
 
         def energy(x: Array) -> float:
-            return float(-_t_log_density(residual, *unpacked(x)).sum() - prior.log_density(unpacked(x)[1]) - x[1])
+            expected = _t_log_density(spread_out, *_unpacked(x)).sum(axis=0) @ shares
+            return float(-expected - prior.log_density(_unpacked(x)[1]) - x[1])
 
-        start = tails[0] if tails else np.log([0.85 * residual.std(), 3])
-        tails = modes.find_mode(
-            energy, start, np.minimum(0.5, np.array([1, 6]) / np.sqrt(len(residual))), np.full(2, 4)
+        unit, guess = (
+            np.minimum(0.5, np.array([1, 6]) / np.sqrt(len(mean))),
+            np.log([0.85 * np.hypot(mean, sd).mean(), 3]),
         )
-        sigma, nu = unpacked(tails[0])
-        return self.design.y + at_mean * ((nu + 3) / (nu + (at_mean / sigma) ** 2) - 1), tails
+        tails = modes.find_mode(energy, start[0] if start else guess, unit, np.full(2, 4))
+        sigma, nu = _unpacked(tails[0])
+        r = spread_out / sigma
+        inverse = 1 / (nu + r**2)
+        # The curvature, over Fisher's. That of an outlier is negative, and too little of it would make steps overshoot.
+        weights = np.maximum((nu + 3) * ((nu - r**2) * inverse**2) @ shares, _LEAST_WEIGHT if start else 1)
+        residuals = sigma * (nu + 3) * (r * inverse) @ shares / weights
+        return Scores(residuals, weights, (nu + 1) * (r**2 * inverse) @ shares - 1, 2 * nu / (nu + 3), tails)
 
     def error_log_density(self, residual: Array, draws: Draws) -> Array:
         return _t_log_density(residual, draws["sigma"], draws["nu"])
@@ -66,74 +98,34 @@ class StudentTProblem(AreaProblem):
         share = (np.argsort(np.arange(count) * 0.6180339887 % 1) + 0.5) / count
         return draws["sigma"] ** 2 * draws["nu"] / special.chdtri(draws["nu"], 1 - share)
 
-    def conditional_deviance(self, draws: Draws) -> Array:
-        def total(rows: Array) -> Array:
-            return self.error_log_density(self.residuals(draws, rows)[0], draws).sum(axis=0)
-
-        return -2 * np.sum(list(in_threads(total, self.sale_blocks(draws))), axis=0)
-
-    def marginal_deviance(self, draws: Draws) -> Array:
-        return np.full(len(draws["sigma"]), np.nan)
-
-    def _integrals(self, draws: Draws) -> Iterator[tuple[int, list[Array], Callable[[], tuple[Array, Array, Array]]]]:
-        """For each area with a sale: its sales in blocks, and a job that integrates over its effect.
-
-        The job gives quadrature nodes as shifts from each draw, their log prior weights, and the log
-        likelihood of the area's sales at each. Nodes are dense over the effect's posterior, and reach out
-        over its prior, which is what is left when a lone sale is held out.
-        """
-        mean, variance = self.by_draws(draws, self.shift_prior)
-        by_area = np.split(self.design.order, np.cumsum(self.moments.n[:-1]).astype(int))
-        sigma, nu = draws["sigma"], draws["nu"]
-
-        def nodes(area: int, parts: list[Array]) -> tuple[Array, Array]:
-            # Each draw has its own, from a step of Fisher scoring: its tau may be far under that of other draws.
-            count, residuals = self.moments.n[area], (self.residuals(draws, rows)[0] for rows in parts)
-            score = (nu + 1) * np.sum([np.sum(r / (nu * sigma**2 + r**2), axis=0) for r in residuals], axis=0)
-            pull = Pull(score, count * (nu + 1) / (nu + 3) / sigma**2)
-            centre, width = pull.posterior(mean[area], variance[area])
-            spread, prior_reach = np.sqrt(width), np.abs(mean[area] - centre) + 6 * np.sqrt(variance[area])
-            reach = np.arcsinh(np.maximum(prior_reach / spread * (count < 12), 9) / 2)
-            x = np.linspace(-1, 1, _NODES if count < 12 else _NODES // 2)[:, None] * reach
-            shifts = centre + 2 * spread * np.sinh(x)
-            weights = normal_log_density(shifts - mean[area], variance[area])
-            return shifts, weights + np.log(2 * spread * np.cosh(x) * (x[1] - x[0]))
-
-        def integrate(area: int, parts: list[Array]) -> tuple[Array, Array, Array]:
-            shifts, weights = nodes(area, parts) if self.effects.random else np.zeros((2, 1, len(sigma)))
-            log_lik = np.zeros_like(shifts)
-            for rows in parts:
-                residual = self.residuals(draws, rows)[0]
-                log_lik += [self.error_log_density(residual - shift, draws).sum(axis=0) for shift in shifts]
-            return shifts, weights, log_lik
-
-        for area in np.flatnonzero(self.moments.n).tolist():
-            parts = [by_area[area][some] for some in blocks(len(by_area[area]), len(draws["sigma"]), 1 << 18)]
-            yield area, parts, partial(integrate, area, parts)
-
     def held_out_areas(self, draws: Draws, depth: int) -> Array:
         if depth < len(self.outer):
             raise InputError("With Student-t errors, LOO can leave out only the innermost areas. Omit `level`.")
+        if not self.effects.random:
+            return self.area_totals(draws, lambda residual, _, local: [self.error_log_density(residual, local)])[0]
+        mean, variance = self.by_draws(draws, self.shift_prior)
+        h, P = self.area_totals(draws, lambda residual, _, local: [*_pull(residual, 1.0, local)])
+        by_area = np.split(self.design.order, np.cumsum(self.moments.n[:-1]).astype(int))
 
-        def work(job: Any) -> tuple[int, Array]:
-            _, weights, log_lik = job[2]()
-            return job[0], special.logsumexp(weights + log_lik, axis=0)
+        def integral(area: int) -> Array:
+            sales = by_area[area]
+            shifts, total = _nodes(Pull(h[area], P[area]), mean[area], variance[area], len(sales) < _FEW)
+            for rows in (sales[some] for some in blocks(len(sales), len(draws["sigma"]), 1 << 18)):
+                residual, local = self.residuals(draws, rows)[0], self.at(draws, rows)
+                total += [self.error_log_density(residual - shift, local).sum(axis=0) for shift in shifts]
+            return special.logsumexp(total, axis=0) if len(sales) else 0 * total[0]
 
-        held_out = np.zeros(draws["alpha"].shape)
-        for area, values in in_threads(work, self._integrals(draws)):
-            held_out[area] = values
-        return held_out
+        return np.array(list(in_threads(integral, range(len(by_area)))))
 
     def held_out_sales(self, draws: Draws) -> Iterator[Callable[[], tuple[Array, Array]]]:
-        def job(rows: Array, shifts: Array, posterior: Array) -> tuple[Array, Array]:
+        def integrate(residual: Array, weight: Array, unit: Array, prior: tuple[Array, Array], local: Draws) -> Array:
+            starts = run_starts(unit)
+            pull = Pull(*(np.add.reduceat(values, starts) for values in _pull(residual, weight, local)))
+            shifts, total = _nodes(pull, *prior, np.bincount(unit).min() < _FEW)
+            log_lik = self.error_log_density(residual - weight * shifts[:, unit], local)
+            total += np.add.reduceat(log_lik, starts, axis=1)
             # 1 / p(sale | the others) is the posterior mean of 1 / p(sale | effect).
-            residual = self.residuals(draws, rows)[0]
-            inverse = np.zeros_like(residual)
-            for shift, weight in zip(shifts, posterior, strict=True):
-                term = np.subtract(weight, self.error_log_density(residual - shift, draws))
-                inverse += np.exp(term, out=term)
-            return rows, -np.log(inverse)
+            inverse = np.subtract(special.log_softmax(total, axis=0)[:, unit], log_lik, out=log_lik)
+            return -np.log(np.exp(inverse, out=inverse).sum(axis=0))
 
-        for parts, (shifts, weights, log_lik) in in_threads(lambda item: (item[1], item[2]()), self._integrals(draws)):
-            posterior = special.log_softmax(weights + log_lik, axis=0)
-            yield from (partial(job, rows, shifts, posterior) for rows in parts)
+        return held_out.jobs(self, draws, self.groupings(draws), integrate, 1 << 15)

@@ -24,6 +24,7 @@ from pyhedonic.results.compare import compare
 from pyhedonic.results.fit import Fit
 from pyhedonic.results.moves import move_of
 from pyhedonic.results.summary import summarize
+from pyhedonic.tables.checks import sale_moran
 
 _DOTS_PER_INCH, _PIXELS_PER_INCH = 120, 70
 # Marginal effects average over this many sales at most, and leave out a category with more levels than this.
@@ -164,6 +165,12 @@ def _one_fit(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
     yield from (Item("note", line) for line in fit.describe())
     yield _verdict("", fit)
     yield _table(fit.priors.astype(str).to_frame(), "Priors")
+    if stock and not fit.record.prior_only and (found := sale_moran(fit)):
+        figures = f"Moran's I of the residuals of neighbouring sales is {found['I']:.3f} (z = {found['z']:.1f})."
+        has_field = any(smooth.state["kind"] == "lattices" for smooth in design.X.smooths)
+        remedy = "Neighbours share something that the model lacks, so intervals are too narrow. "
+        remedy += "Give the field a finer spacing, or add re(parcel)." if has_field else "Add field(lon, lat)."
+        yield Item("bad", f"{figures} {remedy}") if found["z"] > 3 and found["I"] > 0.02 else Item("good", figures)
     yield Item("heading", "Estimates")
     yield Item("note", "Posterior means and sds, with 90% intervals from lower to upper.")
     yield _table(fit.summary().rename_axis(None))
@@ -174,7 +181,7 @@ def _one_fit(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
         yield Item("note", "This fit's formula has since changed its meaning, so nothing is predicted. Fit it again.")
     else:
         yield from _marginal_effects(fit)
-    if design.X.smooths:
+    if design.X.smooths or design.noise.smooths:
         yield _picture(plots.smooths(fit), "The smooth terms")
     if outdated:
         return

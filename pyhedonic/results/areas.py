@@ -23,14 +23,14 @@ def table(problem: Problem, draws: Draws, has_parts: bool, prob: float, location
     prices = prices.agg(["mean", "median"]).reindex(range(len(areas)))
     columns = {"sales": problem.moments.n.astype(int)} | {f"{name}_price": prices[name].to_numpy() for name in prices}
     if location is not None:
-        level = draws["alpha"] + level_terms(problem, location) @ draws["coef"]
+        level = draws["alpha"] + level_terms(problem, location, draws["coef"])
         ends = interval(level, prob)
         columns |= {"alpha": draws["alpha"].mean(axis=1), "level": level.mean(axis=1)}
         columns |= {"level_sd": level.std(axis=1, ddof=1), "level_lower": ends["lower"], "level_upper": ends["upper"]}
     if has_parts:
         columns |= {name: np.mean(part, axis=1) for name, part in problem.effect_parts(draws).items()}
     # A program's own variables, if they have one value an area.
-    others = {name: v for name, v in draws.items() if name not in {"coef", *problem.axes()} - {"alpha"}}
+    others = {name: v for name, v in draws.items() if name not in {"coef", "noise_coef", *problem.axes()} - {"alpha"}}
     columns |= {n: v.mean(axis=1) for n, v in others.items() if v.shape[:-1] == (len(areas),) and n not in columns}
     result = pd.DataFrame(columns, index=areas.ids).rename_axis(areas.levels[-1])
     for position, outer in enumerate(areas.levels[:-1]):

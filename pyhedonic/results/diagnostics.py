@@ -12,7 +12,7 @@ import xarray as xr
 from pyhedonic.errors import some
 from pyhedonic.results.labels import draws_last, element_names
 from pyhedonic.results.mixing import mixing
-from pyhedonic.stan.tuning import is_fixed
+from pyhedonic.stan.tuning import CAPPED, is_fixed
 
 R_HAT_LIMIT = 1.01
 ESS_PER_CHAIN = 100
@@ -51,7 +51,8 @@ class Diagnostics:
         with np.errstate(divide="ignore", invalid="ignore"):
             e_bfmi = np.sum(np.diff(energy) ** 2, axis=1) / (draws * energy.var(axis=1))
         # A tree of fixed depth is meant to reach it.
-        deep = 0 if is_fixed(settings) else int((stats["tree_depth"] >= (settings.get("max_treedepth") or 10)).sum())
+        meant = is_fixed(settings) or settings.get(CAPPED)
+        deep = 0 if meant else int((stats["tree_depth"] >= (settings.get("max_treedepth") or 10)).sum())
         return cls(table, chains, draws, non_finite, int(stats["diverging"].sum()), deep, float(e_bfmi.min()))
 
     @property

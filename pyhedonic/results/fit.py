@@ -270,9 +270,11 @@ class Fit:
         """Draws of a smooth term's contribution to y, over `point`.
 
         The points are the rows of `at`, which needs only this term's columns. By default they are a
-        grid over the fitted range or, for `re`, its levels; the columns are then coordinates.
+        grid over the fitted range and the levels, with the columns as coordinates; for varying slopes, the values are
+        then each slope less the common one. A term of the noise formula is named as in "noise: s(age)".
         """
-        return smooths.contribution(self.problem, self.draws_for("A smooth"), self.posterior, term, at)
+        fitted = smooths.FittedTerm.named(self.problem, self.draws_for("A smooth"), term)
+        return smooths.contribution(fitted, self.posterior, at, self.record.seed)
 
     def predict(self, sales: pd.DataFrame, areas: pd.DataFrame | None = None, prob: float = 0.9) -> pd.DataFrame:
         """The price that each row would sell for, in the response column's own units.

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
+from scipy import sparse
 
-from pyhedonic.arrays import Array
+from pyhedonic.arrays import Array, blocks
 from pyhedonic.errors import InputError, require_choice
 from pyhedonic.inputs import columns
 from pyhedonic.inputs.design import Design
@@ -32,6 +33,19 @@ def _chosen(design: Design, terms: Sequence[str] | None, step: Step) -> dict[str
     return {label: changes[label] for name in columns.names(terms) for label in names[name]} or changes
 
 
+def _through_sale_terms(problem: Problem, draws: Draws, move: Move, k: int, shares: Array | None) -> Array | float:
+    """Where sale terms read the area's column too: the mean change for its sales or, if it has none, for all."""
+    design, n = problem.design, problem.moments.n
+    if move.variable not in design.borrowed or move.variable not in design.formula.sale.columns:
+        return 0.0
+    change = Change(design.X, design.sales, move)
+    counts = sparse.csc_array((np.ones(len(design.y)), (design.area, change.group)), shape=(len(n), change.groups))
+    sums = sum(counts[:, rows] @ change.difference(k, rows) for rows in blocks(change.groups, 256))
+    sums = sums @ draws["coef"][change.columns]
+    means = np.where(n[:, None] > 0, sums / n.clip(1)[:, None], sums.sum(axis=0) / n.sum())
+    return means if shares is None else (shares @ means)[None]
+
+
 def impacts(
     problem: Problem, draws: Draws, posterior: xr.Dataset, over: str, percent: bool, terms: Sequence[str] | None,
     step: Step,
@@ -56,7 +70,8 @@ def impacts(
                 raise
             return np.full((2, size if shares is None else 1, count), np.nan)
         shift = change.difference(k)[change.group]
-        return np.array([problem.alpha_change(draws, shift, change.columns, shares, own) for own in (True, False)])
+        through_alpha = [problem.alpha_change(draws, shift, change.columns, shares, own) for own in (True, False)]
+        return np.array(through_alpha) + _through_sale_terms(problem, draws, move, k, shares)
 
     direct, total = np.swapaxes([of(*change) for change in chosen.values()], 0, 1)
     parts = {"direct": direct, "indirect": total - direct, "total": total}

@@ -7,6 +7,7 @@ import xarray as xr
 from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError
 from pyhedonic.inputs.design import Design
+from pyhedonic.inputs.terms import TermMatrix
 from pyhedonic.problems.base import Draws, Problem
 
 SAMPLE = ("chain", "draw")
@@ -14,7 +15,20 @@ LEVELS = ("intercept", "alpha", "alpha_outer")
 # A program's variables by sale, and their groups.
 BY_SALE = {"log_lik": "log_likelihood", "y_rep": "posterior_predictive"}
 # The posterior's order: what is read first comes first, and variables of a user's own program follow.
-_ORDER = ("intercept", "beta", "gamma", "theta", "shape_a", "shape_b", "sigma", "tau_outer", "tau", "rho", "nu")
+_ORDER = (
+    "intercept",
+    "beta",
+    "gamma",
+    "theta",
+    "shape_a",
+    "shape_b",
+    "sigma",
+    "noise_beta",
+    "tau_outer",
+    "tau",
+    "rho",
+    "nu",
+)
 
 
 def sale_labels(design: Design) -> Array:
@@ -32,17 +46,31 @@ def coordinate(labels: object) -> Array:
     return values.astype(object) if values.dtype.kind in "UT" else values
 
 
+def _parted(plain: str, smooth: str, terms: TermMatrix, dense: Array, sparse: Array) -> dict[str, Array]:
+    rest = dense[..., len(terms.names) :]
+    if sparse.size:  # with each element's draws adjacent, as CmdStan's are read
+        rest = np.moveaxis(np.concatenate([np.moveaxis(part, -1, 0) for part in (rest, sparse)]), 0, -1)
+    return {plain: dense[..., : len(terms.names)], smooth: rest}
+
+
 def in_user_units(problem: Problem, variables: dict[str, Array], centred: bool) -> dict[str, Array]:
     """Move the levels to raw X if they are for `centred` X, and part the smooths' coefficients from the rest."""
     beta, X = variables.get("beta"), problem.design.X
-    if beta is None or beta.shape[2:] != (X.width,):
+    if beta is None or beta.shape[2:] != (X.dense.width,):
         return dict(variables)
     shift, axes, moved = beta @ problem.moments.x_mean, problem.axes(), {}
     for name in LEVELS if centred else ():
         shape = (len(axes[name][1]),) if name in axes else ()
         if name in variables and variables[name].shape[2:] == shape:
             moved[name] = variables[name] - (shift[..., None] if shape else shift)
-    return variables | moved | {"beta": beta[..., : len(X.names)], "smooth_coef": beta[..., len(X.names) :]}
+    sparse_part = variables.get("term_effects", beta[..., :0])
+    own = len(X.sparse_mean)
+    moved |= _parted("beta", "smooth_coef", X, beta, sparse_part[..., :own])
+    if (noise := problem.design.noise).width:
+        moved |= _parted(
+            "noise_beta", "noise_smooth_coef", noise, variables.get("noise_beta", beta[..., :0]), sparse_part[..., own:]
+        )
+    return {name: values for name, values in (variables | moved).items() if name != "term_effects"}
 
 
 def build_tree(problem: Problem, variables: dict[str, Array], stats: dict[str, Array]) -> xr.DataTree:
@@ -104,6 +132,9 @@ def flat_draws(problem: Problem, posterior: xr.Dataset) -> Draws:
     draws |= {str(name): draws_last(variable) for name, variable in posterior.items()}
     if "beta" in draws and "smooth_coef" in draws:
         draws["coef"] = np.concatenate([draws["beta"], draws["smooth_coef"]])
+        draws["offset"] = problem.design.X.offset(draws["coef"])
+    if problem.design.noise.width:
+        draws["noise_coef"] = np.concatenate([draws["noise_beta"], draws["noise_smooth_coef"]])
     return draws
 
 

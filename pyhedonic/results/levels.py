@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.spatial import KDTree
 
 from pyhedonic.arrays import Array, blocks
@@ -58,6 +59,16 @@ def _stand_ins(design: Design, location: list[str], unsold: Array) -> pd.DataFra
     sold, first = np.unique(design.area[design.order], return_index=True)
     centres = geo.rough_centres(geometry)
     rows = design.sales[location].iloc[design.order[first[KDTree(centres[sold]).query(centres[unsold])[1]]]]
+    # What the areas say of themselves stands, unless a term knows only the levels that were sold.
+    pooled = {name for e in design.formula.sale.expressions if e.calls("re", "trend") for name in e.groups}
+    known = {name: design.areas.table[name] for name in design.borrowed} | dict(design.areas.paths.items())
+    rows = rows.assign(
+        **{
+            n: known[n].iloc[unsold].array
+            for n in location
+            if n in known and (n in pooled or known[n].dtype.kind == "f")
+        }
+    )
     points, folded = geometry.iloc[unsold].representative_point(), [name.casefold() for name in location]
     pair = geo.degree_order(location, affixed=True)
     if pair and geometry.crs:
@@ -72,31 +83,37 @@ def _stand_ins(design: Design, location: list[str], unsold: Array) -> pd.DataFra
     return rows.assign(**{location[k]: values for k, values in zip(pair, own.T, strict=True)})
 
 
-def level_terms(problem: Problem, location: list[str]) -> Array:
-    """X for the average home, a row an area; NaN where an area's location is unknown."""
-    design, moments = problem.design, problem.moments
+def level_terms(problem: Problem, location: list[str], coef: Array) -> Array:
+    """X beta for the average home, a row an area and a column a draw; NaN where an area's location is unknown."""
+    design, moments, dense = problem.design, problem.moments, problem.design.X.dense
     part, size = design.formula.sale.reading(*location), len(design.areas)
-    X = np.tile(moments.x_mean, (size, 1))
+    X, rest = np.tile(moments.x_mean, (size, 1)), np.zeros((size, coef.shape[1]))
     if not location:
-        return X
-    placed, unsold = design.X.columns_of(part), np.flatnonzero(moments.n == 0)
-    own = [name for name in part.columns if name not in location]
+        return X @ coef[: dense.width]
+    placed, unsold = dense.columns_of(part), np.flatnonzero(moments.n == 0)
+    own, wide = [name for name in part.columns if name not in location], design.X.columns_of(part)[len(placed) :]
     stand_ins = _stand_ins(design, location, unsold) if len(unsold) and not design.X.outdated else None
     X[:, placed] += moments.X_mean[:, placed]
     if stand_ins is None:
-        X[unsold] = np.nan
+        rest[unsold] = np.nan
     if design.X.outdated:
-        return X * np.nan if own else X
+        return (np.nan if own else 1) * X @ coef + rest
     # Where the area means do not serve, set the same homes down at places that are spread over the area's sales.
-    areas = np.flatnonzero(np.isfinite(X[:, 0]) & (bool(own) | (moments.n == 0)))
-    count = int(np.clip(_ROWS // size, 16, _HOMES)) if own else 1
+    inexact = bool(own) | (moments.n == 0)
+    areas = np.flatnonzero(np.isfinite(rest[:, 0]) & (inexact | bool(len(wide))))
+    count = int(np.clip(_ROWS // size, 16, _HOMES)) if own or len(wide) else 1
     homes = design.sales[own].iloc[design.order].sort_values(own, kind="stable")
     homes = homes.iloc[((np.arange(count) + 0.5) / count * len(homes)).astype(int)]
     places = pd.concat([design.sales[location].iloc[design.order], stand_ins])
     starts, n = np.r_[0, np.cumsum(moments.n[:-1])].astype(int), moments.n.astype(int).clip(1)
-    starts[unsold] = len(design.y) + np.arange(len(unsold))
-    for some in (areas[block] for block in blocks(len(areas), count * len(placed), 1 << 22)):
+    starts[unsold], effects = len(design.y) + np.arange(len(unsold)), coef[wide]
+    for some in (areas[block] for block in blocks(len(areas), count * (len(placed) + 32), 1 << 22)):
         rows = places.iloc[(starts[some, None] + np.arange(count) % n[some, None]).ravel()].reset_index(drop=True)
         rows[own] = homes.iloc[np.tile(np.arange(count), len(some))].reset_index(drop=True)
-        X[np.ix_(some, placed)] = design.X.on(rows, part)[:].reshape(len(some), count, -1).mean(axis=1)
-    return X
+        terms, mean = (
+            design.X.on(rows, part),
+            sparse.kron(sparse.eye_array(len(some)), np.full((1, count), 1 / count), "csr"),
+        )
+        X[np.ix_(some[inexact[some]], placed)] = (mean @ terms.dense[:])[inexact[some]]
+        rest[some] = mean @ terms.sparse_part(slice(None)) @ effects - terms.sparse_mean @ effects
+    return X @ coef[: dense.width] + rest

@@ -99,13 +99,13 @@ def from_equations(problem: Problem, draws: Draws, depth: int | None, efficiency
     if depth is None:
 
         def density(rows: Array) -> float:
-            return _in_sample(problem.error_log_density(problem.residuals(few, rows)[0], few))
+            return _in_sample(problem.log_lik(few, rows))
 
         in_sample = sum(in_threads(density, problem.sale_blocks(few)))
         values = _smoothed(problem.held_out_sales(draws), len(design.y), count, efficiency)
         return _result(values, "sale", labels.sale_labels(design), count, in_sample)
     _, sold, names = sold_units(design, depth)
-    (by_area,) = problem.area_totals(few, lambda residual, _: [problem.error_log_density(residual, few)])
+    (by_area,) = problem.area_totals(few, lambda residual, _, local: [problem.error_log_density(residual, local)])
     values = _smoothed(_in_blocks(problem.held_out_areas(draws, depth)[sold]), len(sold), count, efficiency)
     return _result(values, "area", names, count, _in_sample(_by_unit(design, depth, by_area)))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -39,15 +40,20 @@ def stock_effects(draws: Draws, seed: int, targets: Targets, move: Move) -> Arra
     problem, design = targets.problem, targets.problem.design
     response, by_area = design.formula.response, _area_changes(targets, draws, move)
     change = Change(design.X, targets.columns, move) if move.variable in design.formula.sale.columns else None
+    coef = draws["coef"][change.columns if change else slice(0)]
+    # Columns that are taken from one another must be centred alike.
+    before = (
+        design.X.on(targets.columns, design.formula.sale.reading(move.variable)) if change and move.levels else None
+    )
 
-    def shift(rows: Array, before: Array | None, setting: int) -> Array:
-        """From the terms' columns `before`, or else from the start; one row if all the rows shift alike."""
+    def shift(rows: Array, now: Any, setting: int) -> Array:
+        """From the terms' columns as they are `now`, or else from the start; one row if all the rows shift alike."""
         total = np.zeros((1, len(draws["sigma"])))
         if change:
             groups = change.group[rows]
-            moved = change.at(setting, groups) - (change.at(0, groups) if before is None else before)
-            alike = np.allclose(moved, moved[0], rtol=1e-9, atol=0)
-            total = (moved[:1] if alike else moved) @ draws["coef"][change.columns]
+            moved = change.at(setting, groups) - (change.at(0, groups) if now is None else now)
+            alike = not sparse.issparse(moved) and np.allclose(moved, moved[0], rtol=1e-9, atol=0)
+            total = (moved[:1] if alike else moved) @ coef
         if by_area:
             area = targets.units[rows, -1]
             total = total + by_area[setting][area] - (by_area[0][area] if setting else 0)
@@ -56,7 +62,7 @@ def stock_effects(draws: Draws, seed: int, targets: Targets, move: Move) -> Arra
     def totals(rows: Array) -> Array:
         start = targets.values(draws, rows, seed)
         if move.levels:
-            start += shift(rows, targets.X[rows][:, change.columns] if change else None, 0)
+            start += shift(rows, before.uncentred(rows) if before else None, 0)
         discount = problem.discount(draws, targets.exposure[rows])
         price = response.invert(start * discount)
         total, sums = price.sum(axis=0), []
@@ -105,14 +111,16 @@ def _mean_percent(response: Response, change: Change, k: int, weight: Array, coe
 
     They are sorted into a grid by their size at the mean coefficients, and at two draws.
     """
-    pieces = blocks(change.groups, len(coef))
+    pieces = blocks(change.groups, min(len(coef), 256))
     probes = np.c_[coef.mean(axis=1), coef[:, [0, -1]] - coef.mean(axis=1, keepdims=True)]
     sizes = np.concatenate([change.difference(k, rows) @ probes for rows in pieces]) / response.outer[0]
     cells = (sizes - sizes.min(axis=0)) // np.maximum(_CELL, np.ptp(sizes, axis=0) / _MOST_CELLS)
     bins = pd.factorize(np.ravel_multi_index(cells.astype(int).T, (_MOST_CELLS + 1,) * 3))[0]
     shares = sparse.csc_array((weight / weight.sum(), (bins, np.arange(len(bins)))))
     size = shares.sum(axis=1)
-    means = sum(shares[:, rows] @ change.difference(k, rows) for rows in pieces) / size.clip(1e-300)[:, None]
+    means = sparse.diags_array(1 / size.clip(1e-300)) @ sum(
+        shares[:, rows] @ change.difference(k, rows) for rows in pieces
+    )
     return np.sum([size[rows] @ response.percent(means[rows] @ coef) for rows in blocks(len(size), coef.shape[1])], 0)
 
 

@@ -70,6 +70,8 @@ def mixing(draws: Array) -> Array:
         tail = _scores(folded, np.argsort(folded, axis=1), table).reshape(split.shape)
         with np.errstate(divide="ignore", invalid="ignore"):
             ends = np.take_along_axis(values, order[:, [int(0.05 * (total - 1)), int(0.95 * (total - 1))]], axis=1)
+            if length % 2:  # the middle draws count here
+                ends = np.quantile(draws[rows].reshape(len(split), -1), [0.05, 0.95], axis=1).T
             tails = [_ess((split <= end[:, None, None]).astype(np.float32)) for end in ends.T]
             result = np.array([np.fmax(_r_hat(bulk), _r_hat(tail)), _ess(bulk), np.fmin(*tails)])
         return np.where(np.isfinite(values).all(axis=1) & (np.ptp(values, axis=1) > 0), result, np.nan)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyhedonic.arrays import Array, Rows
+from pyhedonic.arrays import Rows
 from pyhedonic.errors import InputError
 from pyhedonic.inputs import arithmetic, columns
 from pyhedonic.inputs.design import Design
@@ -70,12 +70,12 @@ class Change:
                 raise
             raise InputError(f"Cannot move {move.variable!r} by {move.per[0]}: give another `step`. {error}") from None
 
-    def at(self, setting: int, groups: Rows = slice(None)) -> Array:
-        """The columns at the start (0) or after a change (1, 2, ...), a row a group."""
+    def at(self, setting: int, groups: Rows = slice(None)) -> Any:
+        """The columns at the start (0) or after a change (1, 2, ...), a row a group, as `TermMatrix.uncentred`."""
         chosen = np.arange(*groups.indices(self.groups)) if isinstance(groups, slice) else groups
-        return self._terms[setting * self.groups + chosen]
+        return self._terms.uncentred(setting * self.groups + chosen)
 
-    def difference(self, change: int, groups: Rows = slice(None)) -> Array:
+    def difference(self, change: int, groups: Rows = slice(None)) -> Any:
         return self.at(change + 1, groups) - self.at(0, groups)
 
 
@@ -123,7 +123,7 @@ def move_of(design: Design, variable: str, step: Step = None, quoted: bool = Fal
     terms, table = (design.X, design.sales) if in_sales else (design.area_terms, design.areas.table)
     column, factors = table[variable], [e for e in terms.part.expressions if variable in e.columns()]
     step = step.get(variable) if isinstance(step, Mapping) else step
-    coded = any(e.uncoded is not e.tree and e.column(e.uncoded) for e in factors)
+    coded = any(variable in e.groups for e in factors)
     is_flag = column.dtype.kind == "b" or (column.dtype.kind in "if" and column.isin([0, 1]).all())
     if coded or column.dtype.kind not in "bifMm" or is_flag:
         values = column.drop_duplicates().sort_values()

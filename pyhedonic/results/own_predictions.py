@@ -36,12 +36,12 @@ class Replicator:
             raise InputError(f"The Stan program has no effect for the areas {some(new)}. Fit with them in `areas`.")
         if targets.changes_areas:
             raise InputError("Other values of the area terms rest on the stock area equation: see same_equations=True.")
-        sales = Sales(targets.table, targets.X, targets.units[:, -1], None, targets.exposure)
+        sales = Sales(targets.table, targets.X, targets.noise, targets.units[:, -1], None, targets.exposure)
 
         def replicate(rows: Array) -> Array:
             seed = int(np.random.SeedSequence([self.seeds[0], rows[0]]).generate_state(1)[0] >> 1)
             y = self.own.by_row("y_rep", self.problem, sales, rows, seed, 12)
-            y += targets.uninformed(self.draws, rows, self.seeds[1])
+            y += targets.fresh(self.draws, rows, self.seeds[1])
             centre, farthest = np.median(y, axis=1, keepdims=True), self.response.farthest
             return y.clip(centre - farthest, centre + farthest, out=y)
 

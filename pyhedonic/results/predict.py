@@ -40,7 +40,8 @@ def quantiles(targets: Targets, draws: Draws, prob: float) -> pd.DataFrame:
     # Spread evenly over the ranks of sigma, on which the quantiles depend most.
     ranks = ((np.arange(_COMPONENTS) + 0.5) * len(draws["sigma"]) / _COMPONENTS).astype(int)
     some = np.unique(np.argsort(draws["sigma"], kind="stable")[ranks])
-    noise = problem.error_variances({name: values[some] for name, values in draws.items() if values.ndim == 1})
+    stand_ins = {name: v[..., some] for name, v in draws.items() if v.ndim == 1 or name in ("noise_coef", "smooth_sd")}
+    noise = problem.error_variances(stand_ins)
 
     def work(rows: Array) -> Array:
         value, extra = targets.moments(draws, rows)
@@ -56,7 +57,7 @@ def quantiles(targets: Targets, draws: Draws, prob: float) -> pd.DataFrame:
         stretch = np.sqrt(np.einsum("rs,rs->r", value, value) / value.shape[1] / few.var(axis=1).clip(1e-300))
         mean, variance = (
             centre + stretch[:, None] * few,
-            noise + (extra[:, some] if extra.size > 1 else extra),
+            noise * targets.spread(stand_ins, rows, 0) ** 2 + (extra[:, some] if extra.size > 1 else extra),
         )
         y = [_mixture_quantile(mean, np.sqrt(variance), share) for share in shares]
         if not problem.normal_errors:
@@ -84,15 +85,15 @@ def sample(targets: Targets, draws: Draws, seed: int | None, shared_seed: int) -
 
     prices, rng = np.empty((len(targets.table), len(draws["sigma"]))), np.random.default_rng(seed)
     for rows, value in targets.map(expected, draws):
+        local = {**draws, "sigma": draws["sigma"] * targets.spread(draws, rows, shared_seed)}
         with np.errstate(over="ignore"):
-            prices[rows] = response.invert(value + problem.errors(draws, len(rows), rng))
+            prices[rows] = response.invert(value + problem.errors(local, len(rows), rng))
     return prices
 
 
 def by_sale(name: str, problem: Problem, draws: Draws, rows: Array, seed: int) -> tuple[Array, Array]:
     """Some fitted sales and their "log_lik" or "y_rep", by the stock equations."""
-    residual = problem.residuals(draws, rows)[0]
     if name == "log_lik":
-        return rows, problem.error_log_density(residual, draws)
-    errors = problem.errors(draws, len(rows), np.random.default_rng([seed, rows[0]]))
-    return rows, problem.design.y[rows, None] - residual + errors
+        return rows, problem.log_lik(draws, rows)
+    errors = problem.errors(problem.at(draws, rows), len(rows), np.random.default_rng([seed, rows[0]]))
+    return rows, problem.design.y[rows, None] - problem.residuals(draws, rows)[0] + errors

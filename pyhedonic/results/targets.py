@@ -1,6 +1,5 @@
 """New rows to value: checked, placed in areas, and turned into expected values by draw."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -16,7 +15,8 @@ from pyhedonic.inputs.geometry import are_polygons
 from pyhedonic.inputs.terms import TermMatrix
 from pyhedonic.limits import require_within
 from pyhedonic.problems.area import AreaProblem
-from pyhedonic.problems.base import Draws, Problem
+from pyhedonic.problems.base import NOISE_PREFIX, Draws, Problem
+from pyhedonic.results import uninformed
 from pyhedonic.threads import in_threads
 
 R = TypeVar("R")
@@ -35,12 +35,6 @@ def _placed(table: pd.DataFrame, levels: list[str], maps: list[area_input.Areas]
     return both.iloc[np.argsort(np.argsort(outside, kind="stable"))]
 
 
-def _shared_noise(seed: int, keys: list[str], count: int) -> Array:
-    """Standard normal draws that depend only on the seed and each key, and so are the same in any batch."""
-    digests = (int.from_bytes(hashlib.blake2b(key.encode(), digest_size=16).digest()) for key in keys)
-    return np.array([np.random.default_rng([seed, digest]).standard_normal(count) for digest in digests])
-
-
 def _beyond(fitted: TermMatrix, seen: pd.DataFrame, new: TermMatrix, rows: pd.DataFrame) -> columns.Faults:
     """By column, the rows at which the terms reach past what was fitted."""
 
@@ -50,8 +44,12 @@ def _beyond(fitted: TermMatrix, seen: pd.DataFrame, new: TermMatrix, rows: pd.Da
     found: dict[str, Any] = {}
     smooths = {smooth.name: smooth.outside(x) for smooth, x in zip(new.smooths, new.covariates, strict=True)}
     for expression in (e for e in fitted.part.expressions if e.text not in fitted.coder.levels):
-        names, pooled = expression.columns(), expression.calls("re")
-        own = {n: outside(rows[n], seen[n]) for n in names if seen[n].dtype.kind in "if" and not pooled}
+        names, groups = expression.columns(), expression.groups if expression.text in smooths else []
+        numbers = [name for name in names if name not in groups and seen[name].dtype.kind in "if"]
+        own, pooled = (
+            {name: outside(rows[name], seen[name]) for name in numbers},
+            bool(expression.calls("re") or groups),
+        )
         # What no single number explains, such as a later date or a new ratio, falls on all the term's columns.
         whole = smooths.get(expression.text, np.zeros(len(rows), dtype=bool))
         for part in expression.arithmetic() if len(own) < len(names) and not pooled else ():
@@ -60,8 +58,9 @@ def _beyond(fitted: TermMatrix, seen: pd.DataFrame, new: TermMatrix, rows: pd.Da
                 whole = whole | outside(values, known)
         whole = whole & ~np.any([np.zeros(len(rows), dtype=bool), *own.values()], axis=0)
         for name in names:
-            fault = f"{name} has a new level" if pooled else f"{name} is out of range"
-            found[fault] = found.get(fault, False) | own.get(name, False) | whole
+            new_level = pooled and (name in groups or not groups)
+            fault = f"{name} has a new level" if new_level else f"{name} is out of range"
+            found[fault] = found.get(fault, False) | own.get(name, False) | (whole & (new_level or not pooled))
     return found
 
 
@@ -75,7 +74,7 @@ class Targets:
         self, problem: Problem, table: pd.DataFrame, areas: pd.DataFrame | None, needs_exposure: bool = True
     ) -> None:
         self.problem, design = problem, problem.design
-        part, levels, what = design.formula.sale, design.areas.levels, "rows to value"
+        levels, what, needed = design.areas.levels, "rows to value", [*design.formula.area.columns, *design.borrowed]
         table, given = design.named(table, what), None
         require_within("sales", len(table))
         if not len(table):
@@ -83,25 +82,29 @@ class Targets:
         if areas is not None:
             if levels == [area_input.WHOLE]:
                 raise InputError("This fit was made with no `area`, so it has no use for `areas`. Leave them out.")
-            needed = design.formula.area.columns
             given = area_input.from_table(design.named(areas, "areas"), levels, needed, design.areas.table)
         self.table = _placed(table, levels, [design.areas, *filter(None, [given])])
-        design.X.require_rowwise(design.sales)
-        self.columns = checked_rows(self.table, part, design.sales, what)
-        self.rows, self.X = columns.complete(self.table, levels, what, ids=levels), design.X.on(self.columns)
+        self.rows = columns.complete(self.table, levels, what, ids=levels)
         self.exposure = problem.exposure_of(table, what) if needs_exposure else np.zeros((len(table), 0))
-        pooled = (expression for expression in part.expressions if expression.calls("re"))
-        self._groups = {e.text: pd.Series(e.evaluate(e.uncoded, self.columns)).to_frame(e.text) for e in pooled}
         self.units = design.areas.locate(self.rows)
         self.new = self.units[:, -1] < 0
         self._terms = np.zeros((len(table), design.Z.shape[1]))
         self._area_faults: columns.Faults = {}
         self.area_table, self._shift = design.areas.table, np.zeros_like(design.Z)
         self._alpha: tuple[Draws | None, Array] = None, np.zeros(0)
-        if self.new.any():
-            self._describe_new_areas(given)
-        if design.formula.area.columns:
+        strangers = self._describe_new_areas(given) if self.new.any() else None
+        if needed:
             self._change_fitted_areas(given)
+        if design.borrowed:
+            area = self.units[:, -1].copy()
+            area[self.new] = len(self.area_table) + np.arange(self.new.sum())
+            lent = pd.concat([self.area_table, strangers])[design.borrowed].iloc[area].set_axis(self.table.index)
+            self.table = self.table.assign(**dict(lent.items()))
+        self.columns = columns.complete(self.table, design.formula.sale_columns, what, like=design.sales)
+        for terms in (design.X, design.noise):
+            terms.require_rowwise(design.sales)
+            columns.refuse(terms.part.faults(self.columns), self.table.index, what)
+        self.X, self.noise = design.X.on(self.columns), design.noise.on(self.columns)
 
     def _area_terms(self, table: pd.DataFrame, rows: Array, which: Array) -> Array:
         """The centred terms of some areas. `which` says which of those each of the `rows` is in."""
@@ -113,9 +116,10 @@ class Targets:
             self._area_faults.setdefault(fault, np.zeros(len(self.table), dtype=bool))[rows] = where[which]
         return terms[:] - design.z_mean
 
-    def _describe_new_areas(self, given: area_input.Areas | None) -> None:
+    def _describe_new_areas(self, given: area_input.Areas | None) -> pd.DataFrame | None:
+        """Work out their terms, and give the area's columns for each row that is in one."""
         design, strangers = self.problem.design, self.table[self.new]
-        levels, needed = design.areas.levels, design.formula.area.columns
+        levels, needed = design.areas.levels, list(design.areas.table.columns)
         unknown = strangers[levels[-1]].unique()
         if design.W is not None:
             raise InputError(
@@ -123,7 +127,7 @@ class Targets:
                 "Include them in `areas` when fitting: an area needs no sale."
             )
         if not needed:
-            return
+            return None
         if given is None and not set(needed) <= set(strangers.columns):
             raise InputError(f"The areas {some(unknown)} are new, and need {some(needed)}. Pass them in `areas`.")
         given = given or area_input.from_rows(strangers, levels, needed, design.areas.table)
@@ -132,6 +136,7 @@ class Targets:
             raise InputError(f"`areas` lacks {ids.mismatch(strangers[levels[-1]][position < 0], given.ids)}")
         used, which = np.unique(position, return_inverse=True)
         self._terms[self.new] = self._area_terms(given.table.iloc[used], self.new, which)[which]
+        return given.table.iloc[position]
 
     def _changes(self, given: area_input.Areas, rounding: float) -> tuple[pd.DataFrame, Array, columns.Faults]:
         """The fitted areas among these, their positions, and by column which have other values. A gap is no change."""
@@ -202,6 +207,8 @@ class Targets:
         """For each row, "ok" or the columns in which it lies beyond the fitted sales."""
         design, above = self.problem.design, self.exposure > self.problem.exposure.max(axis=0)
         faults = _beyond(design.X, design.sales, self.X, self.columns) | self._area_faults
+        for fault, rows in _beyond(design.noise, design.sales, self.noise, self.columns).items():
+            faults[fault] = faults.get(fault, False) | rows
         faults |= {f"{band} is out of range": rows for band, rows in zip(self.problem.bands, above.T, strict=True)}
         status = np.full(len(self.table), "", dtype=object)
         for fault, rows in faults.items():
@@ -213,11 +220,11 @@ class Targets:
         keys = [pd.factorize(self.rows[level])[0] for level in reversed(self.problem.design.areas.levels)]
         order = np.lexsort(keys)
         self._effects(draws)  # once, before the threads need it
-        pieces = [order[block] for block in blocks(len(order), len(draws["sigma"]) + self.X.width)]
+        pieces = [order[block] for block in blocks(len(order), len(draws["sigma"]) + self.X.dense.width)]
         return zip(pieces, in_threads(work, pieces), strict=True)
 
     def _known(self, draws: Draws, rows: Array) -> Array:
-        value, units, new = self.X[rows] @ draws["coef"], self.units[rows], self.new[rows]
+        value, units, new = self.X.times(rows, draws["coef"], draws.get("offset")), self.units[rows], self.new[rows]
         if not new.any():
             value += self._effects(draws)[units[:, -1]]
         else:
@@ -225,36 +232,30 @@ class Targets:
             value[new] += self.problem.effects_elsewhere(draws, units[new], self._terms[rows[new]])[0]
         return value
 
-    def _unknown(self, draws: Draws, rows: Array) -> list[tuple[Array, Array, pd.DataFrame]]:
-        """The effects that no sale informed: their rows, variance and naming columns."""
+    def _unknown(self, draws: Draws, rows: Array) -> list[uninformed.Effects]:
         unknown, levels, units = [], self.problem.design.areas.levels, self.units[rows]
         if self.new[rows].any():
             variances = self.problem.effects_elsewhere(draws, units[:0], self._terms[:0])[1]
-            unknown += [(units[:, k] < 0, variances[k], self.rows[levels[: k + 1]]) for k in range(len(levels))]
-        scales = list(self.problem.penalty.columns)
-        for smooth, codes in zip(self.X.smooths, self.X.covariates, strict=True):
-            if smooth.pooled:
-                variance = draws["smooth_sd"][scales.index(smooth.name)] ** 2
-                unknown.append((codes[rows, 0] < 0, variance, self._groups[smooth.name]))
-        return [entry for entry in unknown if entry[0].any()]
+            paths = self.rows.iloc[rows]
+            unknown = [uninformed.of_areas(paths[levels[: k + 1]], units[:, k] < 0, v) for k, v in enumerate(variances)]
+        return unknown + uninformed.of_terms(self.problem, draws, self.X, rows)
 
     def moments(self, draws: Draws, rows: Array) -> tuple[Array, Array]:
         """The undiscounted value by row and draw, and the variance that unknown effects add to it."""
-        added = (np.outer(where, variance) for where, variance, _ in self._unknown(draws, rows))
-        return self._known(draws, rows), sum(added, np.zeros((1, 1)))
+        return self._known(draws, rows), uninformed.variance(self._unknown(draws, rows))
 
-    def uninformed(self, draws: Draws, rows: Array, seed: int) -> Array:
-        """The effects that no sale informed, each drawn once for all the rows that share it."""
-        total = np.zeros((len(rows), 1))
-        for where, variance, naming in self._unknown(draws, rows):
-            which, distinct = pd.MultiIndex.from_frame(naming.iloc[rows[where]]).factorize()
-            keys = [repr((list(naming.columns), [ids.loose(ids.as_text(part)) for part in key])) for key in distinct]
-            total = total + np.zeros(len(variance))
-            total[where] += (np.sqrt(variance) * _shared_noise(seed, keys, len(variance)))[which]
-        return total
+    def fresh(self, draws: Draws, rows: Array, seed: int) -> Array:
+        return uninformed.drawn(self._unknown(draws, rows), seed)
+
+    def spread(self, draws: Draws, rows: Array, seed: int) -> Array | float:
+        """Each row's scale of errors, over sigma."""
+        if (log_spread := self.problem.log_spread(draws, self.noise, rows)) is None:
+            return 1.0
+        unknown = uninformed.of_terms(self.problem, draws, self.noise, rows, NOISE_PREFIX)
+        return np.exp(log_spread + uninformed.drawn(unknown, seed))
 
     def values(self, draws: Draws, rows: Array, seed: int) -> Array:
-        """The undiscounted value, with those."""
+        """The undiscounted value, with each unknown effect drawn once for all the rows that share it."""
         value = self._known(draws, rows)
-        value += self.uninformed(draws, rows, seed)
+        value += self.fresh(draws, rows, seed)
         return value

@@ -24,6 +24,7 @@ from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, StanError, suggest
 from pyhedonic.files import scratch_folder
 from pyhedonic.stan.program import Program, kill
+from pyhedonic.stan.tuning import CAPPED
 from pyhedonic.threads import cores, in_threads, shared_by_threads
 
 # CmdStan's names for what it records of each draw, and ArviZ's.
@@ -163,6 +164,7 @@ def sample(
     thin = options.get("thin") or 1
     if not options.get("adapt_engaged", True):
         options.pop("adapt_delta", None)
+    options.pop(CAPPED, None)
     kept = options.pop("output_dir", None)
     with scratch_folder() as folder:
         data_file = folder / "data.json"

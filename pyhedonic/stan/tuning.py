@@ -8,6 +8,7 @@ Settings = dict[str, Any]
 
 # Options that say nothing of how to sample, and so leave the tuning and the reruns to us.
 HOUSEKEEPING = {"parallel_chains", "output_dir", "show_console", "refresh", "timeout", "sig_figs"}
+CAPPED = "depth_is_meant"  # our own mark, which CmdStanPy does not get
 # The posterior of a loose tau and rho may be far from normal, but it has few dimensions: Stan can adapt to it.
 MARGINAL: Settings = {"iter_warmup": 300, "metric": "diag_e", "inits": 1.0, "adapt_delta": 0.95, "sig_figs": 12}
 FLOOD: Settings = {"iter_warmup": 75, "metric": "unit_e", "inits": 1.0, "step_size": 0.3, "adapt_delta": 0.9}
@@ -37,6 +38,12 @@ def fixed(dimension: int) -> Settings:
     tree["inits"] = 1.73  # a variance of 1, as at equilibrium: from further in, fixed steps in many dimensions stall
     # Among thousands of effects, the largest R-hat passes only if each draw is two moves on.
     return adapted(dimension) | tree | ({"thin": 2} if dimension > 4000 else {})
+
+
+def capped(dimension: int) -> Settings:
+    """An adapted step, and a tree that is meant to reach its depth: a path near pi is otherwise doubled in vain."""
+    depth = 4 if dimension < 2500 else 5
+    return adapted(dimension) | {"adapt_delta": 0.85, "max_treedepth": depth, CAPPED: True}
 
 
 def is_fixed(settings: Mapping[str, Any]) -> bool:

@@ -21,6 +21,7 @@ from pyhedonic.inputs import terms
 from pyhedonic.inputs.areas import Areas
 from pyhedonic.inputs.design import Design
 from pyhedonic.inputs.formula import Formula
+from pyhedonic.inputs.places import Places
 from pyhedonic.limits import require_plausible
 from pyhedonic.results.diagnostics import Diagnostics
 from pyhedonic.results.fit import Fit, Record
@@ -32,7 +33,7 @@ from pyhedonic.storage import migrations
 from pyhedonic.storage.packing import pack, unpack
 from pyhedonic.threads import serial_blas
 
-FORMAT = 2
+FORMAT = 3
 _GROUP = "pyhedonic"
 # HDF5 ignores what follows its own content, so the file ends in this and the SHA-256 of all that is before it.
 _SEAL = b"pyhedonic sha256 "
@@ -89,6 +90,8 @@ def _described(fit: Fit) -> dict[str, Any]:
         "formula": design.formula.text,
         "sales": design.sales,
         "sale_terms": design.X.state,
+        "noise_terms": design.noise.state,
+        "neighbours": design.places and design.places.neighbours(design.order),
         "areas": (design.areas.paths, design.areas.table, design.areas.geometry),
         "area_terms": design.area_terms.state,
         "weights": design.W,
@@ -109,8 +112,10 @@ def _rebuilt(saved: dict[str, Any], tree: xr.DataTree, version: int) -> Fit:
             else {k: prior(v) for k, v in plain.items()}
         )
 
-    formula = Formula.parse(saved["formula"], fitted=True)
+    formula = Formula.parse(saved["formula"], fitted=True, noise=saved["options"].get("noise"))
     formula.require_harmless("pyhedonic did not write this file as it is, and has run none of it.")
+    if version < 3:
+        saved = migrations.from_format_2(saved)
     if version == 1:
         saved = migrations.from_format_1(saved, formula, tree)
     model, areas, record = (
@@ -121,9 +126,11 @@ def _rebuilt(saved: dict[str, Any], tree: xr.DataTree, version: int) -> Fit:
     X = terms.restore(formula.sale, saved["sale_terms"], saved["sales"])
     area_terms = terms.restore(formula.area, saved["area_terms"], areas.table)
     y = tree["observed_data"]["y"].to_numpy().copy()
+    noise = terms.restore(formula.noise, saved["noise_terms"], saved["sales"])
     design = Design(
-        formula, saved["sales"], y, X, areas, area_terms, saved["weights"], saved["notes"], saved["carried"]
+        formula, saved["sales"], y, X, noise, areas, area_terms, saved["weights"], saved["notes"], saved["carried"]
     )
+    design.places = None if saved["neighbours"] is None else Places(None, nearest=saved["neighbours"])
     with serial_blas():
         problem = model.bind(design, prior(saved["priors"]), saved["state"])
     posterior = tree["posterior"]

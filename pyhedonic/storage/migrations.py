@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from pyhedonic.errors import InputError
-from pyhedonic.inputs import arithmetic, formulaic_compat, terms
+from pyhedonic.inputs import arithmetic, formulaic_compat, pooled, terms
 from pyhedonic.inputs.formula import Formula, Part
 
 
@@ -63,3 +63,12 @@ def from_format_1(saved: dict[str, Any], formula: Formula, tree: xr.DataTree) ->
         "area_terms": _terms(formula.text, 1, formula.area, saved["area_terms"], areas),
         "carried": tuple(name for name in areas if name in sales and name not in formula.sale.columns),
     }
+
+
+def from_format_2(saved: dict[str, Any]) -> dict[str, Any]:
+    """`re` had a state of its own, as it had in format 1, and there was no noise formula."""
+    for state in saved["sale_terms"]["transforms"].values():
+        if isinstance(state, dict) and state.get("kind") == "levels":
+            state |= {"groups": {0: state.pop("levels")}, "centre": None}
+            state["keys"] = [pooled.Levels(state).entries(np.arange(len(state["mean"]))[:, None])[0].key]
+    return saved | {"noise_terms": {"transforms": {}, "levels": {}, "keep": {}}, "neighbours": None}

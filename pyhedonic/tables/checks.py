@@ -25,7 +25,7 @@ def vif(fit: Fit) -> pd.DataFrame:
     `term_vif` is Fox and Monette's generalised factor for all the columns of a term, such as a season's.
     """
     design = fit.problem.design
-    kept = np.r_[: len(design.X.names), design.X.width : design.X.width + design.Z.shape[1]].astype(int)
+    kept = np.r_[: len(design.X.names), design.X.dense.width + np.arange(design.Z.shape[1])].astype(int)
     scatter = fit.problem.moments.total_scatter(design.Z)[np.ix_(kept, kept)]
     correlation = scatter / np.sqrt(np.outer(np.diag(scatter), np.diag(scatter)))
     inverse, names = np.linalg.inv(correlation), design.X.names + design.area_terms.names
@@ -69,7 +69,7 @@ def _point_estimates(fit: Fit) -> tuple[dict[str, Array], Array]:
     means = {name: values.mean(axis=-1, keepdims=True) for name, values in draws.items()}
     parts = {name: values[:, 0] for name, values in problem.effect_parts(means).items()}
     if not has_reml(fit):
-        pieces = blocks(len(design.y), design.X.width)
+        pieces = blocks(len(design.y), design.X.dense.width + 32)
         return parts, np.concatenate([problem.residuals(means, rows)[0][:, 0] for rows in pieces])
     result = reml(fit)
     vectors = problem.axes().get("delta", ("", []))[1]
@@ -78,40 +78,56 @@ def _point_estimates(fit: Fit) -> tuple[dict[str, Array], Array]:
     return {name: exact[name][:, 0] for name in parts}, result.residuals.to_numpy()
 
 
+def _moran(values: Array, C: sparse.csr_array) -> dict[str, float]:
+    """The mean statistic of the columns, and Cliff and Ord's variance of one under randomisation.
+
+    As in R's spdep, the count leaves out the rows with no neighbour.
+    """
+    n, centred, s0 = np.count_nonzero(C.sum(axis=1)), values - values.mean(axis=0), C.sum()
+    statistic = np.mean(n / s0 * np.sum(centred * (C @ centred), axis=0) / np.sum(centred**2, axis=0))
+    s1, s2 = (C + C.T).power(2).sum() / 2, np.sum((C.sum(axis=0) + C.sum(axis=1)) ** 2)
+    kurtosis, n = np.mean(centred**4) / np.mean(centred**2) ** 2, float(n)
+    normal = n * ((n**2 - 3 * n + 3) * s1 - n * s2 + 3 * s0**2)
+    tails = kurtosis * ((n**2 - n) * s1 - 2 * n * s2 + 6 * s0**2)
+    z = (statistic + 1 / (n - 1)) / np.sqrt((normal - tails) / ((n - 1) * (n - 2) * (n - 3) * s0**2) - (n - 1) ** -2)
+    return {"I": statistic, "expected": -1 / (n - 1), "z": z, "p": 2 * special.ndtr(-abs(z))}
+
+
+def sale_moran(fit: Fit) -> dict[str, float] | None:
+    """Residuals at the posterior mean would seem to repel each other under a field, so this takes those of draws."""
+    problem, design = fit.problem, fit.problem.design
+    if design.places is None:
+        return None
+    draws = fit.thinned(max(1, fit.diagnostics.draws // 5), "Residuals")[1]
+    pieces = blocks(len(design.y), design.X.dense.width + 32)
+    residuals = np.concatenate(
+        [problem.residuals(draws, rows)[0] / problem.at(draws, rows)["sigma"] for rows in pieces]
+    )
+    if not problem.normal_errors:  # a few outliers side by side hardly sway such a fit, and must not sway this
+        residuals = special.ndtri(special.stdtr(draws["nu"], residuals).clip(1e-9, 1 - 1e-9))
+    nearest = design.places.neighbours(design.order)
+    layout = np.ones(nearest.size), nearest.ravel(), np.arange(0, nearest.size + 1, nearest.shape[1])
+    return _moran(residuals, sparse.csr_array(layout, shape=(len(nearest),) * 2))
+
+
 @of_one_fit
 def moran(fit: Fit, weights: Weights | None = None) -> pd.DataFrame:
-    """Moran's I of the areas' mean price, mean residual, u and eigenvector filter.
+    """Moran's I of the areas' mean price, mean residual, u and eigenvector filter; and of the sales' own residuals.
 
     It is taken over the areas that have a sale, with the weights among them as given: `weights`, or else the
     fit's, or else queen. Plain neighbours weigh 1 each. `z` and the two-sided `p` are under randomisation.
-    As in R's spdep, the count of areas leaves out those with no neighbour there.
+    The row `sale_residual` is there if the sales had coordinates, and links each to its eight nearest. If it is
+    well above zero, the intervals of the coefficients are too narrow: add `field(lon, lat)`.
     """
-    from esda import Moran
-
-    design, (sold, C) = fit.problem.design, _sold_graph(fit, weights)
-    parts, residuals = _point_estimates(fit)
-    prices = design.formula.response.quantity(design.sales)
-    means = {"mean_price": prices, "mean_residual": residuals}
-    series = {name: np.bincount(design.area, v)[sold] / fit.problem.moments.n[sold] for name, v in means.items()}
-    series |= {name: values[sold] for name, values in parts.items()}
-    graph, n = _as_pysal(C), int(np.count_nonzero(C.sum(axis=1)))
-    rows = {}
-    for name, values in series.items():
-        if np.ptp(values) > 0:
-            found = Moran(values, graph, transformation="O", permutations=0)
-            statistic, expected = found.I * n / len(values), -1 / (n - 1)
-            z = (statistic - expected) / np.sqrt(_variance(graph, n, values))
-            rows[name] = {"I": statistic, "expected": expected, "z": z, "p": 2 * special.ndtr(-abs(z))}
-    return pd.DataFrame.from_dict(rows, orient="index")
-
-
-def _variance(graph: Any, n: int, values: Array) -> float:
-    """Cliff and Ord's variance under randomisation for n linked areas; esda's counts the islands too."""
-    centred, (s0, s1, s2) = values - values.mean(), (graph.s0, graph.s1, graph.s2)
-    kurtosis = np.mean(centred**4) / np.mean(centred**2) ** 2
-    normal = n * ((n**2 - 3 * n + 3) * s1 - n * s2 + 3 * s0**2)
-    tails = kurtosis * ((n**2 - n) * s1 - 2 * n * s2 + 6 * s0**2)
-    return float((normal - tails) / ((n - 1.0) * (n - 2) * (n - 3) * s0**2) - (n - 1.0) ** -2)
+    design, among_sales = fit.problem.design, sale_moran(fit)
+    rows, has_graph = {}, weights is not None or design.W is not None or design.areas.geometry is not None
+    if has_graph or not among_sales:
+        (sold, C), (parts, residuals) = _sold_graph(fit, weights), _point_estimates(fit)
+        means = {"mean_price": design.formula.response.quantity(design.sales), "mean_residual": residuals}
+        series = {name: np.bincount(design.area, v)[sold] / fit.problem.moments.n[sold] for name, v in means.items()}
+        series |= {name: values[sold] for name, values in parts.items()}
+        rows = {name: _moran(values[:, None], C) for name, values in series.items() if np.ptp(values) > 0}
+    return pd.DataFrame.from_dict(rows | ({"sale_residual": among_sales} if among_sales else {}), orient="index")
 
 
 @of_one_fit

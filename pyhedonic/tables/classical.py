@@ -37,7 +37,7 @@ class Reml:
 def has_reml(fit: Fit) -> bool:
     problem = fit.problem
     plain = isinstance(problem, AreaProblem) and not (
-        problem.effects.spatial or problem.effects.shrunk or problem.outer
+        problem.effects.spatial or problem.effects.shrunk or problem.outer or problem.is_sale_level
     )
     return plain and problem.normal_errors and not problem.design.X.smooths and fit.has_stock_equations
 

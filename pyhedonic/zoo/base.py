@@ -1,5 +1,6 @@
 """What a member of the zoo is."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -63,6 +64,10 @@ class Model(ABC):
         """Columns that the model reads beyond the formula's."""
         return self.columns
 
+    def design_options(self, sales: int) -> dict[str, Any]:
+        """For `design.build`."""
+        return {"most_dense": math.inf}
+
     @abstractmethod
     def bind(self, design: Design, priors: Priors | None, state: dict[str, Any] | None = None) -> Problem:
         """The model on this design. `state` is the `Problem.state` of a saved fit."""
@@ -79,9 +84,13 @@ class Model(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class AreaModel(Model):
-    """y = X beta + alpha[area] + error; a subclass gives the form of alpha. `errors` is "normal" or "t"."""
+    """y = X beta + alpha[area] + error; a subclass gives the form of alpha.
+
+    `errors` is "normal" or "t". `noise` gives terms for the log of their scale, as in "log(living_area) + s(age)".
+    """
 
     errors: str = "normal"
+    noise: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -89,7 +98,16 @@ class AreaModel(Model):
 
     @property
     def label(self) -> str:
-        return self.name if self.errors == type(self).errors else f"{self.name} with {self.errors} errors"
+        options = [f"{self.errors} errors"] if self.errors != type(self).errors else []
+        options += ["uneven noise"] if self.noise else []
+        return f"{self.name} with {' and '.join(options)}" if options else self.name
+
+    def design_options(self, sales: int) -> dict[str, Any]:
+        if self.stan_file is not None and "A_values" not in self.source():
+            return super().design_options(sales) | {"noise": self.noise}
+        # Dense columns cost next to nothing where the sales enter only by their moments.
+        has_moments = self.errors == "normal" and not self.noise
+        return {"noise": self.noise, "most_dense": min(3 * sales**0.5, 1000) if has_moments else 0}
 
     @abstractmethod
     def effects(self, design: Design, state: dict[str, Any] | None) -> Effects: ...

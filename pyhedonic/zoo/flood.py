@@ -11,6 +11,8 @@ from pyhedonic.priors import Priors
 from pyhedonic.problems.base import Problem
 from pyhedonic.zoo.base import Model
 
+_MOST_EFFECTS = 300
+
 
 @dataclass(frozen=True, kw_only=True)
 class Flood(Model):
@@ -42,6 +44,13 @@ class Flood(Model):
     def bind(self, design: Design, priors: Priors | None, state: dict[str, Any] | None = None) -> Problem:
         if design.area_terms.names:
             raise InputError(f"{self.name} has no area terms. Move those after the '|' in among the sale terms.")
+        for smooth, _ in design.X.pooled:
+            is_plain = smooth.state["kind"] == "levels" and len(smooth.arguments) == 1
+            if smooth.state["kind"] == "lattices" or (len(smooth.keep) > _MOST_EFFECTS and not is_plain):
+                raise InputError(
+                    f"{self.name} cannot take {smooth.name}: its sampler is dense in that term's {len(smooth.keep):,} "
+                    "effects. Use s(lon, lat), te(), fewer levels, or a further level of `area`."
+                )
         response = design.formula.response
         if response.link != "identity" or response.outer[0] < 0 or response.outer[1]:
             raise InputError(

@@ -1,7 +1,7 @@
 """Write a small saved fit of each kind, and what it predicts, for the current file format.
 
 Run this for each new format or model, from the repository: PYTHONPATH=tests python tests/saved/make.py
-Files that exist stay as they are, to prove that they still open. The quick tests run on the current format's.
+Files that exist stay as they are, to prove that they still open. A kind needs a file in only one format.
 """
 
 import json
@@ -40,8 +40,9 @@ if __name__ == "__main__":
     answers = json.loads(file.read_text()) if (file := folder / "answers.json").exists() else {}
     wanted = {name: cases.case(name) for name in cases.MODELS} | {"rich": rich()}
     wanted |= {f"{name}-smooth": cases.case(name, smooth=True) for name in ("hsar", "flood")}
-    for name in [name for name in wanted if name not in answers]:
-        fit = converged(wanted[name])
+    wanted["terms"] = cases.composed("hsar", "t").but(formula=f"log(price) ~ {' + '.join(cases.TERMS)} | z1")
+    for name in [name for name in wanted if not list(folder.parent.glob(f"*/{name}.nc"))]:
+        fit = wanted[name].fit(method="laplace", chains=1, draws=100) if name == "terms" else converged(wanted[name])
         fit.save(folder / f"{name}.nc")
         answers[name] = {
             "median": fit.predict(fit.problem.design.sales[:3])["median"].tolist(),

@@ -1,0 +1,68 @@
+"""The effects of areas, levels, periods and places that no sale informed. Each has its prior."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pyhedonic.arrays import Array, Rows
+from pyhedonic.inputs import ids
+from pyhedonic.inputs.fitted_smooths import PooledSmooth
+from pyhedonic.inputs.terms import TermMatrix
+from pyhedonic.problems.base import Draws, Problem
+
+
+@dataclass(frozen=True)
+class Effects:
+    """Some rows' weights on effects that have one variance in each draw. `names` are the same in any batch of rows."""
+
+    weights: sparse.csr_array
+    variance: Array
+    names: Callable[[], list[str]]
+
+
+def of_areas(paths: pd.DataFrame, new: Array, variance: Array) -> Effects:
+    which, distinct = pd.MultiIndex.from_frame(paths[new]).factorize() if new.any() else (np.arange(0), [])
+    weights = sparse.csr_array((np.ones(len(which)), (np.flatnonzero(new), which)), shape=(len(new), len(distinct)))
+
+    def names() -> list[str]:
+        return [repr((list(paths.columns), [ids.loose(ids.as_text(part)) for part in path])) for path in distinct]
+
+    return Effects(weights, variance, names)
+
+
+def of_smooth(problem: Problem, draws: Draws, smooth: PooledSmooth, x: Array, prefix: str) -> list[Effects]:
+    found = []
+    for scale, entries in smooth.uninformed(x).items():
+        keys, which = np.unique(entries.key, return_inverse=True)
+        weights = sparse.csr_array((entries.weight, (entries.row, which)), shape=(len(x), len(keys)))
+        names = partial(lambda scale, keys: [f"{prefix}{scale} {key}" for key in keys], scale, keys)
+        found.append(Effects(weights, draws["smooth_sd"][list(problem.scales).index(prefix + scale)] ** 2, names))
+    return found
+
+
+def of_terms(problem: Problem, draws: Draws, terms: TermMatrix, rows: Rows, prefix: str = "") -> list[Effects]:
+    return [own for smooth, x in terms.pooled for own in of_smooth(problem, draws, smooth, x[rows], prefix)]
+
+
+def variance(effects: list[Effects]) -> Array:
+    """By row and draw."""
+    if not effects:
+        return np.zeros((1, 1))
+    return np.column_stack([e.weights.power(2).sum(axis=1) for e in effects]) @ np.array([e.variance for e in effects])
+
+
+def drawn(effects: list[Effects], seed: int) -> Array:
+    """By row and draw. An effect's draws depend only on the seed and its name."""
+    total = np.zeros((1, 1))
+    for own in (own for own in effects if own.weights.nnz):
+        digests = (int.from_bytes(hashlib.blake2b(name.encode(), digest_size=16).digest()) for name in own.names())
+        noise = np.array(
+            [np.random.default_rng([seed, digest]).standard_normal(len(own.variance)) for digest in digests]
+        )
+        total = total + np.sqrt(own.variance) * (own.weights @ noise)
+    return total
