@@ -160,7 +160,7 @@ def ranks(name: str, replicates: int) -> pd.DataFrame:
 
     def of(fit: ph.Fit, truth: dict[str, Any]) -> dict[str, int]:
         below = {key: (fit.posterior[key].to_numpy()[0] < value).sum(axis=0).ravel() for key, value in truth.items()}
-        return {f"{key}[{k}]": counts[k] for key, counts in below.items() for k in {0, len(counts) - 1}}
+        return {f"{key}[{k}]": counts[k] for key, counts in below.items() for k in (0, -1)[: len(counts)]}
 
     programs = [next(iter(fits[k].record.stan_source)) for k in range(replicates)]
     return pd.DataFrame([of(fits[k], truth) for k, (_, truth) in enumerate(cases)], index=programs)
@@ -171,6 +171,7 @@ def verdict(table: pd.DataFrame) -> dict[str, Any]:
     uniform = (table + np.random.default_rng(0).random(table.shape)) / (DRAWS + 1)
     p = uniform.apply(lambda u: min(stats.kstest(v, "uniform").pvalue for v in (u, np.abs(2 * u - 1))))
     inside = 100 * ((table >= 5) & (table <= 94)).to_numpy().mean()
+    assert p.notna().all(), "Every replicate must have the same quantities."
     return {
         "programs": table.index.value_counts().to_dict(),
         "quantities": len(p),

@@ -69,7 +69,7 @@ def test_a_textbook_program_answers_as_the_stock_model_does(changed):
     np.testing.assert_allclose(ours, theirs, rtol=0.04)
     ours, theirs = (f.marginal_effects("x1", homes) for f in (fit, declared))
     np.testing.assert_allclose(ours["percent"], theirs["percent"], atol=1e-6)
-    assert ours["value"].mean() == pytest.approx(theirs["value"].mean(), rel=0.01)
+    assert ours["value"].mean().item() == pytest.approx(theirs["value"].mean().item(), rel=0.01)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -199,9 +199,12 @@ def test_no_variable_is_altered_on_a_guess(plain):
     np.testing.assert_array_equal(flat(fit.posterior["alpha"]).T, fit.own.parameters["alpha"])
     np.testing.assert_array_equal(flat(fit.posterior["intercept"]), fit.own.parameters["intercept"])
     assert np.isnan(fit.dic()["dic"][1]) and len(fit.predict(plain.sales[:1].drop(columns="price"))) == 1
-    for change, message in ({"kind": "barn"}, "has the level 'barn'"), ({"area": 999}, "no effect for the areas 999"):
+    for change, message in (
+        ({"kind": "barn"}, "has the level 'barn'"),
+        ({"area": 999, "z1": 5}, "no effect for the areas 999"),
+    ):
         with pytest.raises(ph.InputError, match=message):
-            fit.predict(plain.sales[:2].assign(z1=5, **change))
+            fit.predict(plain.sales[:2].assign(**change))
     with pytest.raises(ph.InputError, match="Add `real log_prior`"):
         fit.to_arviz(log_prior=True)
     with pytest.raises(ph.InputError, match="Declare `int prior_only`"):
@@ -244,7 +247,7 @@ def test_a_program_gets_what_it_declares(changed):
 
 def test_a_copy_has_the_stock_posterior_and_criteria(tmp_path):
     (copy := tmp_path / "copy.stan").write_text(ph.zoo.Multilevel().source())
-    given = awkward("multilevel", smooth=True).but(formula="log(price) ~ s(x1, k=5) + s(x2, k=5) | z1")
+    given = awkward("multilevel", smooth=True).but(formula="log(price) ~ x1 + s(x1, k=5) + s(x2, k=5) | z1")
     fit, stock = given.but(model=ph.zoo.Multilevel(stan_file=copy)).fit(), given.fit()
     assert fit.diagnostics.ok and max(np.abs(z).max() for z in z_scores(fit, stock)) < 4.5
     np.testing.assert_allclose(fit.dic()["dic"][:2], stock.dic()["dic"][:2], atol=3)

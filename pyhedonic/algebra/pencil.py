@@ -27,11 +27,15 @@ class Factor:
         solution[self.order] = self.lu.solve(right[self.order])
         return solution
 
+    def root_times(self, values: Array) -> Array:
+        """R times some columns, where R R' is this matrix, which must be symmetric."""
+        product = np.empty(values.shape)
+        product[self.order] = (self.lu.L @ (np.sqrt(np.abs(self.lu.U.diagonal()))[:, None] * values))[self.lu.perm_r]
+        return product
+
     def noise(self, rng: np.random.Generator, count: int = 1) -> Array:
-        """Normal draws, a column each, whose covariance is this matrix, which must be symmetric."""
-        roots, noise = np.sqrt(np.abs(self.lu.U.diagonal()))[:, None], np.empty((len(self.order), count))
-        noise[self.order] = (self.lu.L @ (roots * rng.standard_normal(noise.shape)))[self.lu.perm_r]
-        return noise
+        """Normal draws, a column each, whose covariance is this matrix."""
+        return self.root_times(rng.standard_normal((len(self.order), count)))
 
 
 class Pencil:

@@ -119,8 +119,11 @@ class Expansion:
         for k, (span, change) in enumerate(self._changes):
             size = change.shape[0]
             probes = np.eye(size) if size <= 3 * _PROBES else rng.choice([-1.0, 1.0], (size, _PROBES)) / _PROBES**0.5
-            left = self._informed(span, probes)
-            right = self._informed(span, change @ probes) if self._is_spatial(span) else left * change[0, 0]
+            if self._is_spatial(span):  # whitened, or the broadest patterns would swamp the estimate as rho nears 1
+                probes = self._own.root_times(probes)
+                left, right = (self._informed(span, v) for v in (probes, change @ self._own.solve(probes)))
+            else:
+                right = (left := self._informed(span, probes)) * change[0, 0]
             traces[k] = np.sum(probes * right[span])
             information[k] = [np.sum(left[other] * (theirs @ right[other])) / 2 for other, theirs in self._changes]
         return traces, (information + information.T) / 2

@@ -43,7 +43,7 @@ def fixed(dimension: int) -> Settings:
 def capped(dimension: int) -> Settings:
     """An adapted step, and a tree that is meant to reach its depth: a path near pi is otherwise doubled in vain."""
     depth = 4 if dimension < 2500 else 5
-    return adapted(dimension) | {"adapt_delta": 0.85, "max_treedepth": depth, CAPPED: True}
+    return adapted(dimension) | {"adapt_delta": 0.9, "max_treedepth": depth, CAPPED: True}
 
 
 def is_fixed(settings: Mapping[str, Any]) -> bool:
