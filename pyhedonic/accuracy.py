@@ -13,6 +13,7 @@ from pyhedonic.batch import fit_many
 from pyhedonic.errors import InputError, require_choice
 from pyhedonic.inputs import areas as area_input
 from pyhedonic.inputs import columns, kinds
+from pyhedonic.inputs.pooled import periods
 
 __all__ = ["backtest", "ratio_study", "scores"]
 
@@ -104,11 +105,11 @@ def _splits(
 ) -> dict[Any, tuple[Array, Array]]:
     """For each fold, the rows to fit and the rows to predict."""
     if split == "next-period":
-        step, periods = kinds.in_time_order(columns.complete(sales, [period], "sales")[period])
-        if len(periods) < 2:
+        step, names = kinds.in_time_order(columns.complete(sales, [period], "sales")[period])
+        if len(names) < 2:
             raise InputError(f"{period!r} has one value, so there is no next period. Name another `period`.")
-        back = len(periods) if window is None else window
-        return {name: ((step < k) & (step >= k - back), step == k) for k, name in enumerate(periods) if k}
+        back = len(names) if window is None else window
+        return {name: ((step < k) & (step >= k - back), step == k) for k, name in enumerate(names) if k}
     unit = np.arange(len(sales))
     if split == "areas":
         unit = columns.complete(sales, levels, "sales").groupby(levels, observed=True).ngroup().to_numpy()
@@ -137,7 +138,7 @@ def backtest(
 
     `split` is "random" or "areas" for `folds` folds of sales or of whole areas; or "next-period", where each
     value of `period` after the first is predicted from the `window` before it (by default, all). If the
-    formula has a term in the period, such as re(year), the first two are only fitted.
+    formula has a term in the period, such as re(year), or a trend, the first two are only fitted.
     `options` go to `ph.fit_many`. Score the result with `scores(result["actual"], result, by=result["fold"])`.
     """
     require_choice("split", split, ("random", "areas", "next-period"))
@@ -150,8 +151,11 @@ def backtest(
     design = fitting.checked_design(model, formula, numbered.set_axis(sales.index), areas, area=area, **checks)
     usable = numbered.iloc[design.rows].assign(**{level: design.sales[level].array for level in levels})
     splits = _splits(usable, split, period, window, folds, levels, seed)
-    if split == "next-period" and period in design.formula.sale.columns:
-        splits = {fold: rows for fold, rows in splits.items() if usable[period][rows[0]].nunique() > 1}
+    if split == "next-period":
+        # Terms in time need two of their periods.
+        times = [usable[period].to_numpy()] * (period in design.formula.sale.columns)
+        times += [periods(x[:, 0], term.state["every"]) for term, x in design.X.pooled if "every" in term.state]
+        splits = {fold: rows for fold, rows in splits.items() if all(len(pd.unique(t[rows[0]])) > 1 for t in times)}
         if not splits:
             raise InputError(f"A term in {period!r} needs two periods to fit and one to predict. Widen `window`.")
     if areas is None and model.stan_file and levels:  # its program needs an effect for every held-out area

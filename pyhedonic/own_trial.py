@@ -40,9 +40,9 @@ class _Draw:
         self, program: Program, problem: Problem, inputs: Mapping[str, Any], options: Mapping[str, Any]
     ) -> None:
         self.program, self.problem, self.inputs = program, problem, {**inputs, "keep_log_lik": 1, "keep_y_rep": 0}
-        brief = {"chains": 1, "draws": 1, "iter_warmup": 20, "max_treedepth": 3, "sig_figs": 17, "progress": False}
+        brief: dict[str, Any] = {"chains": 1, "iter_warmup": 20, "max_treedepth": 3, "sig_figs": 17, "seed": 1}
         inits = {"inits": options["inits"]} if "inits" in options and not isinstance(options["inits"], list) else {}
-        self.run = sampler.sample(program, self.inputs, seed=1, **brief | inits).variables
+        self.run = sampler.sample(program, self.inputs, draws=1, progress=False, **brief | inits).variables
         self.values = {name: values[0, 0][..., None] for name, values in self.run.items()}
         self.parameters = {name: self.values[name] for name in program.parameters if name in self.values}
 

@@ -12,6 +12,7 @@ from scipy import special, stats
 import pyhedonic as ph
 from pyhedonic.inputs import pooled, terms
 from pyhedonic.inputs.formula import Formula
+from pyhedonic.problems import held_out
 from pyhedonic.problems.prefit import Mode
 
 SALES = composed("hsar").sales
@@ -71,7 +72,7 @@ def test_units_origins_and_row_order_change_nothing(term):
 
     def implied(table):
         X = learned(term, table)
-        precision = sum(penalty * X.smooths[0].unit ** 2 for penalty in X.smooths[0].penalties.values())
+        precision = sum(penalty * X.scales[name] ** 2 for name, penalty in X.smooths[0].penalties.items())
         columns = X[:][:, X.spans[0]] / np.sqrt(np.where(precision > 0, precision, 1))
         return columns @ columns.T
 
@@ -91,6 +92,8 @@ def test_an_interaction_has_no_main_effect():
         ("x1 + re(area, by=x1) + field(x, y, by=x1)", ["x1"]),
         ("s(x1) + re(area, by=x1)", []),
         ("s(x1, by=kind) + re(area, by=log(x1))", ["log(x1)"]),
+        ("log(x1) + re(area, by=np.log(x1))", ["log(x1)"]),
+        ("C(date.dt.year > 2016) + re(area, by=date)", ["C(date.dt.year > 2016)[T.True]", "date"]),
         ("field(x, y, by=x1 / 2)", ["I(x1 / 2)"]),
     ],
 )
@@ -111,8 +114,8 @@ def test_criteria_are_the_dense_ones(name, errors):
     if errors == "normal":
         assert found["marginal"][1] == pytest.approx(-2 * dense.marginal(p))
         rest = np.flatnonzero(dense.area != dense.area[0])
-        held_out = fit.problem.held_out_areas(draws, 0)[dense.area[0], 1]
-        assert name != "multilevel" or held_out == pytest.approx(dense.marginal(p) - dense.marginal(p, rest))
+        alone = fit.problem.held_out_areas(draws, 0)[dense.area[0], 1]
+        assert name != "multilevel" or alone == pytest.approx(dense.marginal(p) - dense.marginal(p, rest))
 
 
 @pytest.mark.parametrize("name", ["hsar", "multilevel", "hedonic"])
@@ -151,7 +154,9 @@ def test_loo_integrates_out_a_parcels_effect(errors):
     parcel, shifts = np.unique(given.sales["parcel"], return_inverse=True)[1], np.linspace(-9, 9, 6001)[:, None]
     residual = dense.y - dense.sale_part(p) - p["alpha"][dense.area] + p["smooth_coef"][parcel]
     log_lik = stats.t.logpdf(residual - shifts, p.get("nu", 1e9), 0, dense.sigma(p))
-    for row in range(30):
+    integrated = np.flatnonzero(held_out.choices(fit.problem, draws, fit.problem.groupings(draws)) == 0)
+    assert len(integrated) > 0.9 * len(parcel)
+    for row in integrated[:30]:
         joint = stats.norm.logpdf(shifts[:, 0], 0, p["smooth_sd"][0]) + log_lik[:, parcel == parcel[row]].sum(axis=1)
         assert found[row] == pytest.approx(
             special.logsumexp(joint) - special.logsumexp(joint - log_lik[:, row]), abs=0.01
@@ -161,7 +166,7 @@ def test_loo_integrates_out_a_parcels_effect(errors):
 
 def test_predictions_are_quantiles_of_draws_wherever_and_whenever():
     fit = composed("hsar").sketch()
-    homes = pd.concat([SALES[:3], SALES[3:6].assign(date=pd.Timestamp("2022-06-01"), parcel=-1, x=-9e3)])
+    homes = pd.concat([SALES[:3], SALES[3:6].assign(date=pd.Timestamp("2020-06-01"), parcel=-1, x=-9e3)])
     table, draws = fit.predict(homes), np.log(np.vstack([flat(fit.predict_draws(homes, seed=k)) for k in range(25)]))
     ends = np.quantile(draws, [0.5, 0.05, 0.95], axis=0).T
     np.testing.assert_allclose(np.log(table[["median", "lower", "upper"]]), ends, atol=0.12 * draws.std(axis=0).max())
@@ -227,7 +232,7 @@ def test_effects_levels_and_smooths_follow_from_the_columns():
     given = composed("hsar")
     fit, dense = given.sketch(), Dense(given)
     X, coef = fit.problem.design.X, fit.draws_for("A test")["coef"]
-    for name, moved in {"x1": SALES["x1"] + 1, "date": SALES["date"] + pd.Timedelta(days=1)}.items():
+    for name, moved in {"x1": SALES["x1"] + 1, "x2": SALES["x2"] + 1}.items():
         change = (X.on(SALES.assign(**{name: moved}))[:] - dense.X) @ coef
         np.testing.assert_allclose(
             flat(fit.marginal_effects(name)["percent"])[:, 0], 100 * np.expm1(change).mean(axis=0), atol=1e-8
@@ -264,7 +269,9 @@ def test_an_areas_column_enters_sale_terms_without_a_merge():
     np.testing.assert_allclose(fit.summary()["mean"], by_hand.summary()["mean"])
     raised = given.areas.assign(z1=given.areas["z1"] + 1)
     after = by_hand.predict(merged.assign(z1=merged["z1"] + 1), raised)
-    np.testing.assert_allclose(fit.predict(given.sales, raised)["median"], after["median"])
+    for either in (fit, by_hand):
+        np.testing.assert_allclose(either.predict(given.sales, raised)["median"], after["median"])
+    np.testing.assert_allclose(fit.impacts()["total"], by_hand.impacts()["total"])
     change = np.log(after["median"] / fit.predict(given.sales)["median"]).mean()
     assert fit.impacts("sales")["total"].mean().item() == pytest.approx(change, abs=0.005)
 
@@ -306,3 +313,40 @@ def test_the_flood_models_refuse_a_field_by_name():
     assert given.but(formula="price_per_sqft ~ trend(year) + re(tract, by=coast_km)").problem().scales
     with pytest.raises(ph.InputError, match=r"flood cannot take field\(lon, lat\)"):
         given.but(formula="price_per_sqft ~ field(lon, lat)").problem()
+
+
+def test_effects_and_levels_allow_for_what_no_sale_informed():
+    given = composed("hedonic").but(
+        model=ph.zoo.Hedonic(), formula="log(price) ~ re(area) + re(area, by=x1) + trend(date)"
+    )
+    fit, home = given.sketch(), SALES[:1].assign(area=999, date=SALES["date"].max())
+    for name, moved in {"x1": home["x1"] + 1, "date": home["date"] + pd.Timedelta(days=365)}.items():
+        before, after = (flat(fit.predict_draws(rows, seed=1))[:, 0] for rows in (home, home.assign(**{name: moved})))
+        np.testing.assert_allclose(flat(fit.marginal_effects(name, home)["percent"])[:, 0], 100 * (after / before - 1))
+    assert fit.marginal_effects()["variable"].values.tolist() == ["x1", "date"]
+    table, spread = fit.area_table(), fit.posterior["smooth_sd"].sel(penalty="re(area)").mean().item()
+    np.testing.assert_allclose(table.query("sales == 0")["level_sd"], spread, rtol=0.25)
+    assert (
+        fit.predict(home.assign(area=1, date=pd.Timestamp("2108-01-01")))["status"]
+        .item()
+        .endswith("date is out of range")
+    )
+
+
+def test_an_unsold_area_has_its_own_flag_and_an_area_id_has_no_marginal_effect():
+    given = composed("multilevel").but(model=ph.zoo.Multilevel(), formula="log(price) ~ x1:coast + re(area, by=x2)")
+    sales = given.sales.assign(price=given.sales["price"] * np.exp(0.1 * given.sales["x1"] * (given.sales["area"] % 2)))
+    fit = given.but(sales=sales, areas=given.areas.assign(coast=given.areas["area"] % 2 == 1)).sketch()
+    unsold = fit.area_table().query("sales == 0")
+    homes = pd.DataFrame({"area": unsold.index, "x1": SALES["x1"].mean(), "x2": SALES["x2"].mean()})
+    np.testing.assert_allclose(unsold["level"], np.log(fit.predict(homes)["median"]), atol=0.05)
+    with pytest.raises(ph.InputError, match="names the areas"):
+        fit.marginal_effects("area")
+
+
+def test_a_back_test_waits_for_two_periods_of_a_trend():
+    sales, options = SALES.assign(year=SALES["date"].dt.year), {"method": "laplace", "draws": 50, "workers": 1}
+    found = ph.accuracy.backtest(
+        "hedonic", "log(price) ~ trend(date, every='year')", sales, split="next-period", **options
+    )
+    assert sorted(set(found["fold"])) == [2017, 2018]

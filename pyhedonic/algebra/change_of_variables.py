@@ -239,9 +239,12 @@ class ChangeOfVariables:
         modes = _modes(operator, D > P, _FAR * (1.4 if gaussian.overlapping else 1))
         # Scaling each step already follows the first of these, as the weights change.
         stretch = np.array([(modes.T / root) ** 2 @ precisions, along(spread(modes))])
-        held = [k for k in unbounded if gaussian.overlapping or not gaussian.pieces[k][P:].nnz]
-        stretch[..., 0] += stretch[..., held] @ weights[held]
-        stretch[..., held] = 0
+        for k in unbounded:
+            # As a loose scale vanishes it would take over every mode that has the least part in its block.
+            own = gaussian.pieces[k].diagonal() != 0
+            held = np.sum(modes[own] ** 2, axis=0) < 0.1 if gaussian.overlapping else not own[P:].any()
+            stretch[..., 0] += held * stretch[..., k] * weights[k]
+            stretch[..., k] *= 1 - held
         return cls(dense, alone, rest, rotation, precisions, pulls, modes, stretch)
 
     def knee(self, gaussian: Gaussian, piece: int) -> float:

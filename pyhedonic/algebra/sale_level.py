@@ -1,6 +1,6 @@
 """The collapsed likelihood where blocks or weights vary from sale to sale, and its expansion around one point."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from functools import lru_cache
 from typing import Any
@@ -18,6 +18,8 @@ _PROBES = 16
 
 class SaleLevel(Collapsed):
     """`weighted` gives it the sums that `Collapsed` takes from its areas. A term's block has zeros for its columns."""
+
+    _factor: Callable[[tuple[float, ...], float], Factor]
 
     def prepare(self, pattern: sparse.csr_array) -> None:
         """`pattern` has an entry wherever `information` may have one."""
@@ -53,7 +55,9 @@ class SaleLevel(Collapsed):
         gram = self.total - pull.T @ (effects := factor.solve(pull))
         if self.inside is not None:
             gram += self.inside.T @ self.inside / ratios[-1] ** 2
-        return Reduction(self.count, self.pilot, factor.log_det() - self.prior_log_det(ratios, rho), gram, effects)
+        return Reduction(
+            self.count, self.pilot, float(factor.log_det()) - self.prior_log_det(ratios, rho), gram, effects
+        )
 
 
 class Expansion:
@@ -76,7 +80,7 @@ class Expansion:
         ]
         forms = [2 * self._form(k, rho) for k in range(count)]
         if self._spatial:
-            near = [self._spatial.rho_at(self._spatial.logit(np.array(rho)) + step) for step in (-0.01, 0.01)]
+            near = [self._spatial.rho_at(float(self._spatial.logit(np.array(rho))) + step) for step in (-0.01, 0.01)]
             self._changes.append((collapsed.spans[-1], (self._prior(-1, near[0]) - self._prior(-1, near[1])) / 0.02))
             forms.append((self._form(-1, near[0]) - self._form(-1, near[1])) / 0.02)
             self._own = Pencil([self._prior(-1, rho)]).factor(1)

@@ -123,14 +123,13 @@ class FloodProblem(Problem):
     def _mean_discount(self, draws: Draws) -> Array:
         """The geometric mean over the sales, at which some priors are stated."""
         logs = (np.log(self.discount(draws, self.exposure[rows])).sum(axis=0) for rows in self.sale_blocks(draws))
-        return np.exp(sum(logs) / len(self.exposure))
+        return np.exp(np.sum(list(logs), axis=0) / len(self.exposure))
 
     def prior_draws(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
         draws, shape = super().prior_draws(count, rng), (len(self.bands), count)
         draws |= {f"shape_{k}": rng.gamma(7, 1 / draws[f"rate_{k}"], shape) for k in "ab"}
-        draws["gamma"] = draws["lambda"] * (rng.standard_exponential if self.only_discounts else rng.standard_normal)(
-            shape
-        )
+        unit = rng.standard_exponential(shape) if self.only_discounts else rng.standard_normal(shape)
+        draws["gamma"] = draws["lambda"] * unit
         average = self._mean_discount(draws)
         draws |= {name: draws[name] / average for name in _AT_MEAN_DISCOUNT}
         effects = [draws["intercept"][None]]

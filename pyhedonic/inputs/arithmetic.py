@@ -11,13 +11,21 @@ import numpy as np
 import pandas as pd
 
 from pyhedonic.errors import InputError, some, suggest
-from pyhedonic.inputs import formulaic_compat, pooled, smooths
+from pyhedonic.inputs import formulaic_compat, pooled_terms, smooths
 from pyhedonic.limits import require_within
 
 SMOOTHS: dict[str, Callable[..., Any]] = {
-    "s": pooled.s, "te": smooths.te, "ti": smooths.ti, "season": smooths.season, "re": pooled.re, "trend": pooled.trend,
-    "field": pooled.field,
-}  # fmt: skip
+    function.__name__: function
+    for function in (
+        smooths.te,
+        smooths.ti,
+        smooths.season,
+        pooled_terms.s,
+        pooled_terms.re,
+        pooled_terms.trend,
+        pooled_terms.field,
+    )
+}
 MATHS = {"log1p": np.log1p, "sqrt": np.sqrt, "abs": np.abs, "minimum": np.minimum, "maximum": np.maximum}
 STATEFUL = formulaic_compat.STATEFUL | set(SMOOTHS)
 _FUNCTIONS = formulaic_compat.TRANSFORMS | SMOOTHS | MATHS | {"exp10": lambda x: np.power(10.0, x)}
@@ -99,9 +107,9 @@ def named(name: str) -> Any:
 
 def call(function: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
     """A function of the formula language, or of NumPy."""
-    if function in (pooled.s, pooled.trend) and "by" in options:
+    if function in (pooled_terms.s, pooled_terms.trend) and "by" in options:
         options = options | {"by": as_levels(options["by"])}
-    if function is pooled.re:
+    if function is pooled_terms.re:
         arguments = [*map(as_levels, arguments)]
     elif function is _FUNCTIONS["C"]:
         arguments = [*map(as_levels, arguments[:1]), *arguments[1:]]

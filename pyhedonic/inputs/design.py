@@ -33,7 +33,7 @@ class Design:
     area_terms: TermMatrix
     W: sparse.csr_array | None
     notes: tuple[str, ...]
-    # Columns of the area terms that new rows may carry: the sales had none of that name with other values.
+    # Columns of the areas that new rows may carry: the sales had none of that name with other values.
     carried: tuple[str, ...] = ()
     rows: Array | slice = field(default_factory=lambda: slice(None))  # which of the user's rows were kept
     # The sales' coordinates, if they came with any; a saved fit has only who is whose neighbour.
@@ -208,7 +208,7 @@ def build(
         kept, rows = kept[usable], taken(rows[usable])
         design = of_sales(rows)
     design.notes, design.rows = tuple(notes), kept
-    design.carried = (*_carried(design, given[given.columns.intersection(known.table.columns)].iloc[kept]), *borrowed)
+    design.carried = _carried(design, given[given.columns.intersection(known.table.columns)].iloc[kept])
     design.places = Places.of(given, kept)
     return design
 
@@ -242,5 +242,4 @@ def _carried(design: Design, sales: pd.DataFrame) -> tuple[str, ...]:
         own = columns.take(sales, [name], "sales", like=table)[name]
         return not columns.differing(own, table[name].iloc[design.area], columns.ROUNDED).any()
 
-    free = [name for name in table if name not in design.formula.sale_columns]
-    return tuple(name for name in free if name not in sales or agrees(name))
+    return tuple(name for name in table if name not in sales or agrees(name))

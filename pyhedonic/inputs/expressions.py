@@ -105,7 +105,7 @@ class Expression:
             return value
         column = pd.Series(value, name=self.text)
         if column.dtype.kind == "M":
-            return 1970 + kinds.days(column) / 365.25
+            return kinds.years(column)
         if column.dtype.kind == "m":
             raise InputError(f"{self.text!r} holds spans of time. Give them a unit, as in I(({self.text}).dt.days).")
         if column.dtype.kind in "biuf":

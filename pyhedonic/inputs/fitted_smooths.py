@@ -51,9 +51,9 @@ class Smooth:
         return {name: column for name, column in zip(names, penalty, strict=True) if column.any()}
 
     @property
-    def unit(self) -> float:
-        """What a scale of 1 contributes to y."""
-        return 1.0
+    def units(self) -> dict[str, float]:
+        """As `Pooled.units`."""
+        return dict.fromkeys(self.penalties, 1.0)
 
     def shown(self, covariate: int, values: Array) -> Any:
         """A covariate as the user has it: levels, dates or numbers."""
@@ -109,5 +109,6 @@ class PooledSmooth(Smooth):
         return self.state.get("centre") is not None
 
     @property
-    def unit(self) -> float:
-        return float(self.state["spread"]) if self.has_slopes else 1.0
+    def units(self) -> dict[str, float]:
+        pairs = zip(self.scale_names, self.kind.units, strict=True)
+        return {name: unit for name, unit in pairs if name}

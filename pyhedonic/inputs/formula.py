@@ -34,7 +34,9 @@ def _has_slope(expression: Expression, of: Expression, terms: list[Term]) -> boo
     nodes = [expression.tree] if expression.by is None else []
     for call in expression.calls("s", "te", "I", "center", "scale", "standardize", "poly", "bs", "cr") if nodes else ():
         nodes += call.args if call is expression.tree else []
-    return (expression.text,) in terms and of.source(of.tree) in map(expression.source, nodes)
+    same = of.source(of.tree).replace("np.", "") in (expression.source(node).replace("np.", "") for node in nodes)
+    spans_it = bool(expression.calls("C")) and expression.groups == of.columns()
+    return (expression.text,) in terms and (same or spans_it)
 
 
 @dataclass(frozen=True)

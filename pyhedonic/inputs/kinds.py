@@ -30,6 +30,10 @@ def days(dates: pd.Series) -> pd.Series:
     return (dates - pd.Timestamp(0)) / pd.Timedelta(days=1)
 
 
+def years(dates: pd.Series) -> pd.Series:
+    return 1970 + days(dates) / 365.25
+
+
 def stored(column: pd.Series) -> pd.Series:
     """The same values in a NumPy type, or as a categorical."""
     if isinstance(column.dtype, pd.SparseDtype):

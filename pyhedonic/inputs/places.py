@@ -24,23 +24,23 @@ class Places:
 
     @classmethod
     def of(cls, sales: pd.DataFrame, rows: Array) -> "Places | None":
-        """None unless every one of these rows has a place."""
+        """None if next to none of these rows has a place."""
         with suppress(InputError):
             found = geo.find_coordinates(sales)
-            if found and len(rows) > 2 * _NEIGHBOURS and np.isfinite(points := found[0][rows]).all():
+            if found and np.isfinite(points := found[0][rows]).all(axis=1).sum() > 2 * _NEIGHBOURS:
                 return cls(points, found[1])
         return None
 
     def neighbours(self, order: Array) -> Array:
-        """Each sale's nearest others. Ties go by `order`."""
+        """Each sale's nearest others, or -1 if it has no place. Ties go by `order`."""
         if self.nearest is None:
             assert self.points is not None
-            points = self.points[order]
+            self.nearest = np.full((len(order), _NEIGHBOURS), -1, dtype=np.int32)
+            points = self.points[order := order[np.isfinite(self.points[order]).all(axis=1)]]
             if self.in_degrees:
                 lon, lat = np.radians(points).T
                 points = np.c_[np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)]
             # Many sales at one place, as in a tower, would all get the same few neighbours, and slowly.
             points = points + 1e-9 * np.ptp(points) * np.random.default_rng(0).random(points.shape)
-            self.nearest = np.empty((len(order), _NEIGHBOURS), dtype=np.int32)
             self.nearest[order] = order[KDTree(points).query(points, _NEIGHBOURS + 1)[1][:, 1:]]
         return self.nearest

@@ -1,10 +1,9 @@
-"""Terms that are sums of independent effects: `re`, `s(x, by=)`, `trend` and `field`.
+"""Terms that are sums of independent effects: their weights, and which of them are stored.
 
 A row has weights on a few effects, each known by a key. Only the effects that some sale has a weight on are stored. Any
 other key is of a level, period or place that no sale informed, and contributes its prior variance.
 """
 
-import hashlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,19 +12,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.spatial import KDTree
 
 from pyhedonic.arrays import Array, blocks
-from pyhedonic.errors import InputError, require_choice, some
-from pyhedonic.inputs import columns, ids, smooths
+from pyhedonic.inputs import smooths
 from pyhedonic.inputs.smooths import State
 from pyhedonic.limits import require_within
 
 # A key holds two whole numbers, the first times this.
 _SHIFT = 1 << 32
-_PER_YEAR = {"week": 365.25 / 7, "month": 12, "quarter": 4, "year": 1}
+PER_YEAR = {"week": 365.25 / 7, "month": 12, "quarter": 4, "year": 1}
 _HALF_LIFE = 1.0  # of a change in the market's slope, in years
-_FINEST = 200.0  # metres
 
 
 @dataclass(frozen=True)
@@ -63,6 +59,11 @@ class Pooled(ABC):
     @property
     def scales(self) -> list[str | None]:
         return [""]
+
+    @property
+    def units(self) -> list[float]:
+        """For each of `scales`: its default prior is that of a scale on y, over this."""
+        return [1.0 if self.state.get("centre") is None else self.state["spread"]] * len(self.scales)
 
     @abstractmethod
     def entries(self, x: Array) -> list[Entries]:
@@ -123,7 +124,7 @@ class Curves(Pooled):
 
     @property
     def scales(self) -> list[str | None]:
-        return ["slope", "curve"][: len(self.state["spline"]["penalty"])]
+        return ["slope", "curve"] if len(self.state["spline"]["penalty"]) > 1 else ["slope"]
 
     def entries(self, x: Array) -> list[Entries]:
         spline = self.state["spline"]
@@ -161,7 +162,7 @@ def _walk(t: Array, last: int) -> tuple[Array, Array]:
 def periods(days: Array, every: str) -> Array:
     if every == "week":
         return (days + 3) // 7
-    return np.floor(days).astype("datetime64[D]").astype("datetime64[M]").astype(float) // (12 // _PER_YEAR[every])
+    return np.floor(days).astype("datetime64[D]").astype("datetime64[M]").astype(float) // (12 // PER_YEAR[every])
 
 
 class _InTime(Pooled):
@@ -171,7 +172,7 @@ class _InTime(Pooled):
     def walk(self, days: Array) -> tuple[Array, Array]:
         """Its scale is the sd of a year's change."""
         nodes, weights = _walk(self.time(days), self.state["last"])
-        return nodes, weights / np.sqrt(_PER_YEAR[self.state["every"]])
+        return nodes, weights / np.sqrt(PER_YEAR[self.state["every"]])
 
 
 class Market(_InTime):
@@ -186,8 +187,13 @@ class Market(_InTime):
     def scales(self) -> list[str | None]:
         return [None, "level", "slope"]
 
+    @property
+    def units(self) -> list[float]:
+        # Under a wider prior, a year of sales lets the slope stand in for the level, and forecasts fan out wildly.
+        return [1.0, 1.0, 8.0]
+
     def entries(self, x: Array) -> list[Entries]:
-        t, per_year = self.time(x[:, 0]), _PER_YEAR[self.state["every"]]
+        t, per_year = self.time(x[:, 0]), PER_YEAR[self.state["every"]]
         walk, gap, fading = Entries.of(*self.walk(x[:, 0])), max(1, round(per_year / 4)), np.log(2) / _HALF_LIFE
         knots = np.arange(0, max(t.max(), 1), gap)[:, None]
         # The slope at the first sale has the whole variance, and each later change only what has faded since.
@@ -255,130 +261,3 @@ class Lattices(Pooled):
 KINDS: dict[str, type[Pooled]] = {
     "levels": Levels, "curves": Curves, "market": Market, "walks": Walks, "lattices": Lattices
 }  # fmt: skip
-
-
-def _codes(group: Any, position: int, state: State) -> Array:
-    """Each row's level among the fitted ones. A new one has a negative code of its own, the same in any batch."""
-    values, groups = pd.Series(group), state.setdefault("groups", {})
-    if position not in groups:
-        groups[position] = values.astype(object).value_counts().sort_index().index.tolist()
-        if len(groups[position]) < 2:
-            raise InputError(f"{values.name!r} has one level, so there is nothing to pool. Remove that term.")
-    codes = ids.locate(values := values.astype(object), ids.labels(groups[position]))
-    which, new = pd.factorize(values[codes < 0])
-    digests = (hashlib.blake2b(ids.loose(ids.as_text(level)).encode(), digest_size=4).digest() for level in new)
-    codes[codes < 0] = np.array([-1 - int.from_bytes(digest) // 2 for digest in digests], dtype=np.int64)[which]
-    return codes.astype(float)
-
-
-def _by_levels(by: Any, state: State) -> Array:
-    if (values := pd.Series(by)).dtype.kind == "f" and "groups" not in state:
-        raise InputError(
-            f"by={values.name} takes levels, but it holds numbers such as {some(values[values % 1 != 0], most=2)}. "
-            "For a slope by level, write re(g, by=x); for two numbers, ti(x, y)."
-        )
-    return _codes(by, 1, state)
-
-
-def _slope(by: Any, state: State) -> list[Array]:
-    """The number that a term multiplies, if any. A scale is then in the units of its slope."""
-    if by is None:
-        state["centre"] = None
-        return []
-    columns.require_numeric(column := pd.Series(by))
-    x = column.to_numpy(dtype=float)
-    if "centre" not in state:
-        if np.ptp(x) == 0:
-            raise InputError(f"{column.name!r} is constant, so it has no slope. Remove that term.")
-        state |= {"centre": float(np.sort(x).mean()), "spread": float(np.sort(x).std(ddof=1))}
-    return [x]
-
-
-def _learned(kind: str, x: Array, state: State) -> Array:
-    if "keys" not in state:
-        state["kind"] = kind
-        KINDS[kind](state).learn(x)
-    return x
-
-
-def re(group: Any, other: Any = None, *, by: Any = None, _state: State) -> Array:
-    """`re(g)` or `re(g, h)`, a partially pooled effect for each level or pair; with `by`, a slope."""
-    fitting, groups = not _state, [group] if other is None else [group, other]
-    x = np.column_stack([*(_codes(g, k, _state) for k, g in enumerate(groups)), *_slope(by, _state)])
-    if fitting and not pd.DataFrame(x[:, : len(groups)]).duplicated().any():
-        name = " and ".join(repr(pd.Series(g).name) for g in groups)
-        raise InputError(f"{name} differs for every sale, so its effects are only noise. Remove re().")
-    return _learned("levels", x, _state)
-
-
-def s(x: Any, y: Any = None, *more: Any, k: int | None = None, by: Any = None, _state: State) -> Array:
-    """`s(x)` or `s(x, y)`, a spline; with `by`, one for each level."""
-    if by is None:
-        return smooths.s(x, y, *more, k=k, _state=_state)
-    if y is not None:
-        raise InputError("s(x, by=g) takes one column before `by`. For a surface of slopes, use field(x, y, by=z).")
-    values = smooths.s(x, k=k, _state=_state.setdefault("spline", {}))
-    _state["dates"] = _state["spline"]["dates"]
-    return _learned("curves", np.c_[values, _by_levels(by, _state)], _state)
-
-
-def _days(date: Any, position: int, state: State) -> Array:
-    """From dates, or from whole years."""
-    column, state["dates"] = pd.Series(date), [position]
-    if column.dtype.kind in "if" and column.between(1800, 2200).all() and (column % 1 == 0).all():
-        column = pd.to_datetime(pd.DataFrame({"year": column.astype(int), "month": 7, "day": 1}))
-        state.setdefault("years", True)
-    return smooths.require_dates(column)
-
-
-def trend(date: Any, *, by: Any = None, every: str | None = None, _state: State) -> Array:
-    """`trend(date)`, the market; with `by`, each level's own walk away from it."""
-    days = _days(date, 0, _state)
-    if "keys" not in _state:
-        every = every or ("year" if _state.get("years") else "month" if by is None else "quarter")
-        require_choice("every", every, list(_PER_YEAR))
-        fitted = np.sort(periods(days, every))
-        if not np.ptp(fitted):
-            raise InputError(
-                f"{pd.Series(date).name!r} is all in one {every}. Give a shorter `every`, or remove trend()."
-            )
-        require_within("periods of a trend", int(np.ptp(fitted)))
-        _state |= {"every": every, "first": fitted[0], "last": int(np.ptp(fitted)), "spread": fitted.std()}
-    if by is None:
-        return _learned("market", days[:, None], _state)
-    return _learned("walks", np.c_[days, _by_levels(by, _state)], _state)
-
-
-def _spacings(points: Array, finest: float | None, coarser: int, in_metres: bool) -> list[float]:
-    """From a third or so of the extent, down to a cell that holds about ten sales' places, or some steps `coarser`."""
-    places = np.unique(points, axis=0)
-    if finest is None:
-        sample = places[:: -(-len(places) // 5000)]
-        finest = 1.8 * float(np.median(KDTree(places).query(sample, min(11, len(places)))[0][:, -1]))
-        finest = max(finest, _FINEST * in_metres) * 3**coarser
-    elif not (isinstance(finest, int | float) and finest > 0):
-        raise InputError(f"spacing is {finest!r}. Give the distance between the finest nodes, in metres.")
-    extent = np.ptp(places, axis=0).max()
-    require_within("nodes across a field", int(extent / finest))
-    count = max(1, int(np.log(extent / finest / 2) / np.log(3)) + 1)
-    return [min(finest, extent) * 3.0**k for k in reversed(range(count))]
-
-
-def field(x: Any, y: Any, date: Any = None, *, by: Any = None, spacing: float | None = None, _state: State) -> Array:
-    """`field(lon, lat)`, a surface; with `by`, one of slopes; with a `date`, one of local trends."""
-    if date is not None and by is not None:
-        raise InputError("field() takes a date or `by`, and not both. Write two terms.")
-    fitting = not _state
-    place = smooths.covariates((x, y), _state, fitting)
-    third = _slope(by, _state) + ([] if date is None else [_days(date, 2, _state)])
-    if fitting:
-        smooths.learn_plane(place, [pd.Series(axis).name for axis in (x, y)], _state)
-        _state["unit"] = 1.0
-        coarser = 0 if not third else 1 if date is None else 2
-        _state["spacings"] = _spacings(smooths.planar(place, _state), spacing, coarser, bool(_state["projection"]))
-    if fitting and date is not None:
-        if not (span := np.ptp(third[0])):
-            raise InputError(f"{pd.Series(date).name!r} is constant. Leave it out of field().")
-        last = max(2, round(span / 365.25))
-        _state |= {"first": third[0].min(), "last": last, "step": span / last}
-    return _learned("lattices", np.column_stack([place, *third]), _state)

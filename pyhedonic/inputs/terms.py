@@ -111,8 +111,8 @@ class TermMatrix:
 
     @property
     def scales(self) -> dict[str, float]:
-        """Each smooth scale, and what a value of 1 contributes to y."""
-        return {name: smooth.unit for smooth in self.smooths for name in smooth.penalties}
+        """Each smooth scale, with its `Pooled.units`."""
+        return {name: smooth.units[name] for smooth in self.smooths for name in smooth.penalties}
 
     @property
     def penalties(self) -> pd.DataFrame:
@@ -299,9 +299,9 @@ def learn(part: Part, table: pd.DataFrame, most_dense: float = 0) -> TermMatrix:
         for smooth, _ in matrix.pooled:
             smooth.state["sparse"] = len(smooth.keep) > _FEW and not smooth.kind.always_dense
         matrix = _assemble(part, coder, transforms, coded, {}, table.index)
-    for smooth in (smooth for smooth in matrix.dense.smooths if len(smooth.keep) > LIMITS["columns of terms"][0]):
+    for wide in (smooth for smooth in matrix.dense.smooths if len(smooth.keep) > LIMITS["columns of terms"][0]):
         raise InputError(
-            f"{smooth.name} has {len(smooth.keep):,} effects, too many for a model with dense columns. Use fewer, or a "
+            f"{wide.name} has {len(wide.keep):,} effects, too many for a model with dense columns. Use fewer, or a "
             "stock area model or a copy of its source()."
         )
     require_within("columns of terms", matrix.dense.width)

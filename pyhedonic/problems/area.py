@@ -8,14 +8,15 @@ import numpy as np
 
 from pyhedonic.arrays import Array, as_csr
 from pyhedonic.problems import laplace, marginal, stan_inputs
-from pyhedonic.problems.area_equations import COLUMNS, AreaEquations
+from pyhedonic.problems.area_criteria import AreaCriteria
+from pyhedonic.problems.area_equations import COLUMNS
 from pyhedonic.problems.base import Inputs, Sales
 from pyhedonic.problems.prefit import NOISE, OTHERS, RATIO, RHO, Prefit
 from pyhedonic.problems.routes import Route
 from pyhedonic.stan import tuning
 
 
-class AreaProblem(AreaEquations):
+class AreaProblem(AreaCriteria):
     sampler_caches: ClassVar[tuple[str, ...]] = ("prefit", "_maps")
 
     @cached_property
@@ -114,6 +115,8 @@ class AreaProblem(AreaEquations):
     def obstacle(self) -> str:
         if not self._is_beyond_reach:
             return ""
+        if self.sparse_scales:
+            return "The sales cannot tell the area effects from the other terms: use fewer, or the model 'hedonic'."
         simpler = "'multilevel'" if self.effects.spatial else "'hedonic'"
         return f"The sales cannot tell the area effects from the noise: use larger areas, or the model {simpler}."
 

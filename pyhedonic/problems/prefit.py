@@ -51,7 +51,12 @@ class Mode:
         self.penalty = np.r_[problem.penalty.to_numpy(), problem.noise_penalty]
         smooths = problem.residual_sd / 2 * np.array([*problem.scales.values()]) / problem.y_sd
         smooths[problem.block_scales] /= 3
-        guesses = {"omega": problem.residual_sd, "kappa": 1, "smooth_sd": smooths, "tau_outer": problem.residual_sd / 2}
+        guesses: dict[str, Array | float] = {
+            "omega": problem.residual_sd,
+            "kappa": 1,
+            "smooth_sd": smooths,
+            "tau_outer": problem.residual_sd / 2,
+        }
         others = np.concatenate([np.broadcast_to(guesses[name], size) for name, size in self.sizes.items()])
         self.used = np.r_[True, self.effects.random, bool(self.effects.spatial), np.ones(len(others), dtype=bool)]
         sold, count = np.count_nonzero(collapsed.moments.n), collapsed.moments.count

@@ -62,8 +62,7 @@ class _Unknowns:
         self.x, self.P = np.r_[self.coef, effects[: 0 if integrate_u else None]], len(self.coef)
         self.D, modal = len(self.x), np.exp(mode.x[OTHERS])
         falls = [share[values < _FALL * top].sum() for (values, share), top in zip(mode.profiles, modal, strict=True)]
-        # Loose blocks cannot follow each other, which costs more the more blocks overlap.
-        self.loose = np.array(falls) > (0.05 if mode.problem.sparse_scales else 0.005)
+        self.loose = np.array(falls) > 0.005
         self.pieces: list[Any] = [sparse.csr_array((self.D, self.D))] * _OTHERS
         self.weights, self.pulls = [1.0, self.at.noise**-2, 0.0, 0.0, 0.0], [np.zeros(self.D)] * _OTHERS
         self.groups: list[Group] = []

@@ -121,7 +121,7 @@ class StudentTProblem(AreaProblem):
         def integrate(residual: Array, weight: Array, unit: Array, prior: tuple[Array, Array], local: Draws) -> Array:
             starts = run_starts(unit)
             pull = Pull(*(np.add.reduceat(values, starts) for values in _pull(residual, weight, local)))
-            shifts, total = _nodes(pull, *prior, np.bincount(unit).min() < _FEW)
+            shifts, total = _nodes(pull, *prior, int(np.bincount(unit).min()) < _FEW)
             log_lik = self.error_log_density(residual - weight * shifts[:, unit], local)
             total += np.add.reduceat(log_lik, starts, axis=1)
             # 1 / p(sale | the others) is the posterior mean of 1 / p(sale | effect).

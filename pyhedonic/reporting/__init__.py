@@ -22,7 +22,7 @@ from pyhedonic.plots.style import MOST_POINTS, sample_of
 from pyhedonic.results.arguments import Fits, by_name
 from pyhedonic.results.compare import compare
 from pyhedonic.results.fit import Fit
-from pyhedonic.results.moves import move_of
+from pyhedonic.results.moves import move_of, usual_variables
 from pyhedonic.results.summary import summarize
 from pyhedonic.tables.checks import sale_moran
 
@@ -92,7 +92,7 @@ def _most(fit: Fit, rows: int) -> int:
 def _marginal_effects(fit: Fit) -> Iterator[Item]:
     design, tables = fit.problem.design, []
     homes = design.sales.iloc[design.order[:: -(-len(design.y) // _most(fit, _HOMES))]]
-    for variable in dict.fromkeys([*design.formula.sale.columns, *design.formula.area.columns]):
+    for variable in usual_variables(design):
         with suppress(InputError):  # a column that cannot be moved by its usual step
             move = move_of(design, variable, quoted=True)
             if len(move.labels) <= _LEVELS and bool(move.levels) == bool(move_of(design, variable).levels):
@@ -165,7 +165,7 @@ def _one_fit(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
     yield from (Item("note", line) for line in fit.describe())
     yield _verdict("", fit)
     yield _table(fit.priors.astype(str).to_frame(), "Priors")
-    if stock and not fit.record.prior_only and (found := sale_moran(fit)):
+    if stock and (found := sale_moran(fit)):
         figures = f"Moran's I of the residuals of neighbouring sales is {found['I']:.3f} (z = {found['z']:.1f})."
         has_field = any(smooth.state["kind"] == "lattices" for smooth in design.X.smooths)
         remedy = "Neighbours share something that the model lacks, so intervals are too narrow. "

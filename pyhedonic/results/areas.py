@@ -16,14 +16,16 @@ def effects(problem: Problem, draws: Draws, posterior: xr.Dataset) -> xr.Dataset
     return xr.Dataset({name: with_chains(v, posterior, area=problem.design.areas.ids) for name, v in parts.items()})
 
 
-def table(problem: Problem, draws: Draws, has_parts: bool, prob: float, location: list[str] | None) -> pd.DataFrame:
+def table(
+    problem: Problem, draws: Draws, has_parts: bool, prob: float, location: list[str] | None, seed: int
+) -> pd.DataFrame:
     """Without a `location`, alpha is not known to be a level."""
     design, areas = problem.design, problem.design.areas
     prices = pd.Series(design.formula.response.quantity(design.sales)).groupby(design.area)
     prices = prices.agg(["mean", "median"]).reindex(range(len(areas)))
     columns = {"sales": problem.moments.n.astype(int)} | {f"{name}_price": prices[name].to_numpy() for name in prices}
     if location is not None:
-        level = draws["alpha"] + level_terms(problem, location, draws["coef"])
+        level = draws["alpha"] + level_terms(problem, location, draws, seed)
         ends = interval(level, prob)
         columns |= {"alpha": draws["alpha"].mean(axis=1), "level": level.mean(axis=1)}
         columns |= {"level_sd": level.std(axis=1, ddof=1), "level_lower": ends["lower"], "level_upper": ends["upper"]}

@@ -22,7 +22,7 @@ from pyhedonic.problems.base import Draws, Problem
 from pyhedonic.results import areas as area_results
 from pyhedonic.results import dic, for_arviz, impacts, labels, levels, loo, marginal, predict, smooths, summary
 from pyhedonic.results.diagnostics import Diagnostics
-from pyhedonic.results.moves import Step
+from pyhedonic.results.moves import Step, usual_variables
 from pyhedonic.results.own import OwnProgram
 from pyhedonic.results.own_predictions import Replicator
 from pyhedonic.results.targets import Targets
@@ -169,11 +169,11 @@ class Fit:
         column moves in every area at once, with its spillovers. Summarise the result with `ph.summarize`.
 
         Args:
-            variables: columns that the formula reads; by default, all.
+            variables: columns that the formula reads; by default all but ids and the coordinates of a field.
             homes: the rows to average over; by default, the fitted sales, or 1,000 of them for a program of your own.
-            step: how far a number moves: 1 by default (days for a date), any other amount, a share such as "10%",
-                or a dict of these by column. A flag goes from 0 to 1, and a category from its reference level to
-                each other one. The coordinate `per` names each step.
+            step: how far a number moves: 1 by default (days for a date, and 365 in a trend), any other amount, a share
+                such as "10%", or a dict of these by column. A flag goes from 0 to 1, and a category from its
+                reference level to each other one. The coordinate `per` names each step.
 
         The price is the median that `predict` gives, and `value` is in its units. `percent` is the mean of the
         homes' own percents, and is missing if any is valued at zero or less.
@@ -181,10 +181,10 @@ class Fit:
         design, names, others = self.problem.design, columns.names(variables), self.model.columns
         if self.has_stock_equations:
             effects: Any = partial(marginal.stock_effects, self._draws, self.record.seed)
-            every, rows, others = [*design.formula.sale.columns, *design.formula.area.columns], design.sales, ()
+            every, rows, others = usual_variables(design), design.sales, ()
         else:
             effects = self._replicator("A marginal effect", self.record.seed).effects
-            every = [name for name in design.formula.sale.columns if name not in design.formula.area.columns]
+            every = [name for name in usual_variables(design) if name not in design.formula.area.columns]
             rows = design.sales.iloc[design.order[:: -(-len(design.y) // _OWN_HOMES)]]
         targets = Targets(self.problem, rows if homes is None else homes, None)
         return marginal.marginal_effects(targets, effects, self.posterior, names or every, step, others)
@@ -263,7 +263,7 @@ class Fit:
         places = levels.location_columns(self.problem.design, location)
         has_levels = self.own is None or self.own.has_levels
         return area_results.table(
-            self.problem, self._draws, self.has_stock_equations, prob, places if has_levels else None
+            self.problem, self._draws, self.has_stock_equations, prob, places if has_levels else None, self.record.seed
         )
 
     def smooth(self, term: str, at: pd.DataFrame | None = None) -> xr.DataArray:

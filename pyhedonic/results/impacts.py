@@ -1,6 +1,7 @@
 """Direct, indirect and total impacts of the areas' columns (LeSage and Pace 2009)."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -40,8 +41,8 @@ def _through_sale_terms(problem: Problem, draws: Draws, move: Move, k: int, shar
         return 0.0
     change = Change(design.X, design.sales, move)
     counts = sparse.csc_array((np.ones(len(design.y)), (design.area, change.group)), shape=(len(n), change.groups))
-    sums = sum(counts[:, rows] @ change.difference(k, rows) for rows in blocks(change.groups, 256))
-    sums = sums @ draws["coef"][change.columns]
+    total: Any = sum(counts[:, rows] @ change.difference(k, rows) for rows in blocks(change.groups, 256))
+    sums = total @ draws["coef"][change.columns]
     means = np.where(n[:, None] > 0, sums / n.clip(1)[:, None], sums.sum(axis=0) / n.sum())
     return means if shares is None else (shares @ means)[None]
 

@@ -1,6 +1,7 @@
 """The same house in each area: the area's effect, and every term that depends on where a home is."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,8 @@ from pyhedonic.errors import require_choice
 from pyhedonic.inputs import columns
 from pyhedonic.inputs import geometry as geo
 from pyhedonic.inputs.design import Design
-from pyhedonic.problems.base import Problem
+from pyhedonic.problems.base import Draws, Problem
+from pyhedonic.results import uninformed
 
 _COORDINATES = {*geo.LONGITUDE, *geo.LATITUDE, "x", "y", "easting", "northing"}
 # A column is one of location if two sales of one area differ in it this little, against any two sales. A coordinate
@@ -58,17 +60,13 @@ def _stand_ins(design: Design, location: list[str], unsold: Array) -> pd.DataFra
         return None
     sold, first = np.unique(design.area[design.order], return_index=True)
     centres = geo.rough_centres(geometry)
-    rows = design.sales[location].iloc[design.order[first[KDTree(centres[sold]).query(centres[unsold])[1]]]]
-    # What the areas say of themselves stands, unless a term knows only the levels that were sold.
-    pooled = {name for e in design.formula.sale.expressions if e.calls("re", "trend") for name in e.groups}
+    rows = design.sales[location].iloc[design.order[first[KDTree(centres[sold]).query(centres[unsold])[1]]]].copy()
+    # What the areas say of themselves stands, unless a category knows only the levels that were sold.
+    pooled = {name for e in design.formula.sale.expressions if e.calls("re", "trend", "s") for name in e.groups}
     known = {name: design.areas.table[name] for name in design.borrowed} | dict(design.areas.paths.items())
-    rows = rows.assign(
-        **{
-            n: known[n].iloc[unsold].array
-            for n in location
-            if n in known and (n in pooled or known[n].dtype.kind == "f")
-        }
-    )
+    for name, own in ((name, known[name].iloc[unsold]) for name in location if name in known):
+        usable = own.isin(design.sales[name].unique()) | (name in pooled or own.dtype.kind == "f")
+        rows[name] = own.to_numpy() if usable.all() else np.where(usable, own, rows[name])
     points, folded = geometry.iloc[unsold].representative_point(), [name.casefold() for name in location]
     pair = geo.degree_order(location, affixed=True)
     if pair and geometry.crs:
@@ -83,9 +81,9 @@ def _stand_ins(design: Design, location: list[str], unsold: Array) -> pd.DataFra
     return rows.assign(**{location[k]: values for k, values in zip(pair, own.T, strict=True)})
 
 
-def level_terms(problem: Problem, location: list[str], coef: Array) -> Array:
+def level_terms(problem: Problem, location: list[str], draws: Draws, seed: int) -> Array:
     """X beta for the average home, a row an area and a column a draw; NaN where an area's location is unknown."""
-    design, moments, dense = problem.design, problem.moments, problem.design.X.dense
+    design, moments, dense, coef = problem.design, problem.moments, problem.design.X.dense, draws["coef"]
     part, size = design.formula.sale.reading(*location), len(design.areas)
     X, rest = np.tile(moments.x_mean, (size, 1)), np.zeros((size, coef.shape[1]))
     if not location:
@@ -116,4 +114,6 @@ def level_terms(problem: Problem, location: list[str], coef: Array) -> Array:
         )
         X[np.ix_(some[inexact[some]], placed)] = (mean @ terms.dense[:])[inexact[some]]
         rest[some] = mean @ terms.sparse_part(slice(None)) @ effects - terms.sparse_mean @ effects
+        unknown = uninformed.of_terms(problem, draws, terms, slice(None))
+        rest[some] += uninformed.drawn([replace(own, weights=mean @ own.weights) for own in unknown], seed)
     return X @ coef[: dense.width] + rest

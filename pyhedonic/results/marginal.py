@@ -14,6 +14,7 @@ from pyhedonic.errors import InputError, suggest
 from pyhedonic.inputs.response import Response
 from pyhedonic.problems.area import AreaProblem
 from pyhedonic.problems.base import Draws, Problem
+from pyhedonic.results import uninformed
 from pyhedonic.results.labels import coordinate, with_chains
 from pyhedonic.results.moves import Change, Move, Step, move_of, require_steps
 from pyhedonic.results.targets import Targets
@@ -46,6 +47,9 @@ def stock_effects(draws: Draws, seed: int, targets: Targets, move: Move) -> Arra
         design.X.on(targets.columns, design.formula.sale.reading(move.variable)) if change and move.levels else None
     )
 
+    def fresh(terms: Any, rows: Array) -> Array:
+        return uninformed.drawn(uninformed.of_terms(problem, draws, terms, rows), seed)
+
     def shift(rows: Array, now: Any, setting: int) -> Array:
         """From the terms' columns as they are `now`, or else from the start; one row if all the rows shift alike."""
         total = np.zeros((1, len(draws["sigma"])))
@@ -54,6 +58,8 @@ def stock_effects(draws: Draws, seed: int, targets: Targets, move: Move) -> Arra
             moved = change.at(setting, groups) - (change.at(0, groups) if now is None else now)
             alike = not sparse.issparse(moved) and np.allclose(moved, moved[0], rtol=1e-9, atol=0)
             total = (moved[:1] if alike else moved) @ coef
+            start = fresh(change.terms, change.rows(0, groups)) if now is None else fresh(before, rows)
+            total = total + fresh(change.terms, change.rows(setting, groups)) - start
         if by_area:
             area = targets.units[rows, -1]
             total = total + by_area[setting][area] - (by_area[0][area] if setting else 0)
@@ -91,6 +97,10 @@ def marginal_effects(
     for name in names:
         if name in targets.problem.bands:
             raise InputError(f"{name!r} is a flooded share. Its effect comes from ph.flood.losses or ph.flood.curves.")
+        if name in design.areas.levels and (targets.problem.latent_effects or design.area_terms.names):
+            raise InputError(
+                f"{name!r} names the areas, which differ by more than terms. Compare them by fit.area_table()."
+            )
         if name not in known:
             raise InputError(f"No term of the formula reads a column {name!r}. {suggest(name, known)}")
     if not names:

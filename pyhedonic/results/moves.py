@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyhedonic.arrays import Rows
+from pyhedonic.arrays import Array, Rows
 from pyhedonic.errors import InputError
 from pyhedonic.inputs import arithmetic, columns
 from pyhedonic.inputs.design import Design
@@ -21,6 +21,7 @@ from pyhedonic.limits import require_within
 
 # A number in the column's units (days for a date), or a share such as "1%"; or these by column.
 Step = float | str | Mapping[str, float | str] | None
+_MOST_LEVELS = 100
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Change:
         moved = move.settings(rows[move.variable])
         rows = rows.iloc[np.arange(len(moved)) % len(rows)].assign(**{move.variable: moved.array})
         try:
-            self._terms = terms.on(rows.astype({move.variable: moved.dtype}).reset_index(drop=True), part)
+            self.terms = terms.on(rows.astype({move.variable: moved.dtype}).reset_index(drop=True), part)
         except InputError as error:
             if terms.outdated:
                 raise
@@ -72,8 +73,13 @@ class Change:
 
     def at(self, setting: int, groups: Rows = slice(None)) -> Any:
         """The columns at the start (0) or after a change (1, 2, ...), a row a group, as `TermMatrix.uncentred`."""
-        chosen = np.arange(*groups.indices(self.groups)) if isinstance(groups, slice) else groups
-        return self._terms.uncentred(setting * self.groups + chosen)
+        return self.terms.uncentred(self.rows(setting, groups))
+
+    def rows(self, setting: int, groups: Rows) -> Array:
+        """Where those are in `terms`."""
+        return setting * self.groups + (
+            np.arange(*groups.indices(self.groups)) if isinstance(groups, slice) else groups
+        )
 
     def difference(self, change: int, groups: Rows = slice(None)) -> Any:
         return self.at(change + 1, groups) - self.at(0, groups)
@@ -137,6 +143,8 @@ def move_of(design: Design, variable: str, step: Step = None, quoted: bool = Fal
             return _level_move(variable, name, column.iloc[levels.index], levels, terms, factors)
     if step is None:
         step = "1%" if quoted and any(_is_logged(e, variable) for e in factors) else 1
+        if column.dtype.kind == "M" and any(e.calls("trend", "season") for e in factors):
+            step = 365  # a day would move only the sales at the end of a month
     relative = isinstance(step, str) and step.endswith("%") and column.dtype.kind not in "Mm"
     try:
         size = float(str(step).removesuffix("%") if relative else step)
@@ -149,6 +157,18 @@ def move_of(design: Design, variable: str, step: Step = None, quoted: bool = Fal
     row = next((e.text for e in single), None)
     per = f"{size:+g}" + ("%" if relative else " day" if column.dtype.kind in "Mm" else "")
     return Move(variable, [variable], [per], [row], size / 100 if relative else size, relative)
+
+
+def usual_variables(design: Design) -> list[str]:
+    """The formula's columns, but for those that only say where or which a home is."""
+    expressions, places = design.formula.sale.expressions, set(design.areas.levels)
+    for expression in (e for e in expressions if e.calls("re", "trend", "s", "field")):
+        places |= {name for name in expression.groups if design.sales[name].nunique() > _MOST_LEVELS}
+        places |= {
+            name for call in expression.calls("field") for axis in call.args[:2] for name in expression.columns(axis)
+        }
+    every = dict.fromkeys([*design.formula.sale.columns, *design.formula.area.columns])
+    return [name for name in every if name not in places]
 
 
 def _is_condition(node: ast.AST) -> bool:

@@ -20,6 +20,7 @@ from pyhedonic.results import uninformed
 from pyhedonic.threads import in_threads
 
 R = TypeVar("R")
+_BEHIND, _AHEAD = pd.Timedelta(days=366), pd.Timedelta(days=3 * 366)
 
 
 def _placed(table: pd.DataFrame, levels: list[str], maps: list[area_input.Areas]) -> pd.DataFrame:
@@ -50,6 +51,9 @@ def _beyond(fitted: TermMatrix, seen: pd.DataFrame, new: TermMatrix, rows: pd.Da
             {name: outside(rows[name], seen[name]) for name in numbers},
             bool(expression.calls("re") or groups),
         )
+        if expression.calls("trend", "field"):  # these are made to look ahead, within reason
+            for name in (name for name in names if seen[name].dtype.kind == "M"):
+                own[name] = ~rows[name].between(seen[name].min() - _BEHIND, seen[name].max() + _AHEAD).to_numpy()
         # What no single number explains, such as a later date or a new ratio, falls on all the term's columns.
         whole = smooths.get(expression.text, np.zeros(len(rows), dtype=bool))
         for part in expression.arithmetic() if len(own) < len(names) and not pooled else ():

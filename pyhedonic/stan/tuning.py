@@ -13,7 +13,7 @@ CAPPED = "depth_is_meant"  # our own mark, which CmdStanPy does not get
 MARGINAL: Settings = {"iter_warmup": 300, "metric": "diag_e", "inits": 1.0, "adapt_delta": 0.95, "sig_figs": 12}
 FLOOD: Settings = {"iter_warmup": 75, "metric": "unit_e", "inits": 1.0, "step_size": 0.3, "adapt_delta": 0.9}
 # For a user's copy of a stock program, whose own parameters are on scales that Stan must find.
-COPY: Settings = {"iter_warmup": 250, "metric": "diag_e", "inits": 1.0, "adapt_delta": 0.85}
+COPY: Settings = {"iter_warmup": 150, "metric": "diag_e", "inits": 1.0, "adapt_delta": 0.8}
 
 
 def adapted(dimension: int) -> Settings:

@@ -83,10 +83,10 @@ def _moran(values: Array, C: sparse.csr_array) -> dict[str, float]:
 
     As in R's spdep, the count leaves out the rows with no neighbour.
     """
-    n, centred, s0 = np.count_nonzero(C.sum(axis=1)), values - values.mean(axis=0), C.sum()
+    n, centred, s0 = float(np.count_nonzero(C.sum(axis=1))), values - values.mean(axis=0), C.sum()
     statistic = np.mean(n / s0 * np.sum(centred * (C @ centred), axis=0) / np.sum(centred**2, axis=0))
     s1, s2 = (C + C.T).power(2).sum() / 2, np.sum((C.sum(axis=0) + C.sum(axis=1)) ** 2)
-    kurtosis, n = np.mean(centred**4) / np.mean(centred**2) ** 2, float(n)
+    kurtosis = np.mean(centred**4) / np.mean(centred**2) ** 2
     normal = n * ((n**2 - 3 * n + 3) * s1 - n * s2 + 3 * s0**2)
     tails = kurtosis * ((n**2 - n) * s1 - 2 * n * s2 + 6 * s0**2)
     z = (statistic + 1 / (n - 1)) / np.sqrt((normal - tails) / ((n - 1) * (n - 2) * (n - 3) * s0**2) - (n - 1) ** -2)
@@ -96,7 +96,7 @@ def _moran(values: Array, C: sparse.csr_array) -> dict[str, float]:
 def sale_moran(fit: Fit) -> dict[str, float] | None:
     """Residuals at the posterior mean would seem to repel each other under a field, so this takes those of draws."""
     problem, design = fit.problem, fit.problem.design
-    if design.places is None:
+    if design.places is None or fit.record.prior_only:
         return None
     draws = fit.thinned(max(1, fit.diagnostics.draws // 5), "Residuals")[1]
     pieces = blocks(len(design.y), design.X.dense.width + 32)
@@ -106,8 +106,10 @@ def sale_moran(fit: Fit) -> dict[str, float] | None:
     if not problem.normal_errors:  # a few outliers side by side hardly sway such a fit, and must not sway this
         residuals = special.ndtri(special.stdtr(draws["nu"], residuals).clip(1e-9, 1 - 1e-9))
     nearest = design.places.neighbours(design.order)
-    layout = np.ones(nearest.size), nearest.ravel(), np.arange(0, nearest.size + 1, nearest.shape[1])
-    return _moran(residuals, sparse.csr_array(layout, shape=(len(nearest),) * 2))
+    placed = np.flatnonzero(nearest[:, 0] >= 0)
+    links = np.searchsorted(placed, nearest[placed].ravel())
+    layout = np.ones(len(links)), links, np.arange(0, len(links) + 1, nearest.shape[1])
+    return _moran(residuals[placed], sparse.csr_array(layout, shape=(len(placed),) * 2))
 
 
 @of_one_fit

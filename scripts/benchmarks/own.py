@@ -19,6 +19,7 @@ def edits() -> dict[str, tuple[dict[str, str], dict[str, str]]]:
     row = "X[i] * beta + alpha[area[i]], sigma"
     logistic = {LIKELIHOOD: f"y ~ logistic({MEAN}, sigma);", "normal_lpdf(y[i]": "logistic_lpdf(y[i]"}
     slopes = found["effect"] | {
+        "\nmodel {": "\n" + found["effect"]["transformed parameters {"] + "\n}" + found["effect"]["\nmodel {"],
         "\nparameters {": "\nparameters {" + found["effect"]["\nparameters {"].partition("parameters {")[2],
         "transformed data {": "transformed data {\n  vector[N] extra_size = log(living_area / 1400);",
         LIKELIHOOD: f"y ~ normal_id_glm(X, alpha[area] + {SLOPE}, beta, sigma);",
