@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,7 +13,7 @@ import xarray as xr
 
 from pyhedonic import zoo
 from pyhedonic.algebra import modes
-from pyhedonic.errors import InputError, some, tell
+from pyhedonic.errors import ConvergenceWarning, InputError, some, tell
 from pyhedonic.limits import require_within
 from pyhedonic.own_trial import trial
 from pyhedonic.problems import laplace
@@ -84,7 +85,13 @@ def by_laplace(problem: Problem, chains: int, draws: int, seed: int) -> Sampled:
     if not isinstance(problem, AreaProblem):
         raise InputError("method='laplace' is for the area models. Leave it out for a flood model.")
     with serial_blas():
-        return _without_chains(problem, laplace.draws(problem.prefit, chains * draws, seed), chains, "laplace")
+        result = _without_chains(problem, laplace.draws(problem.prefit, chains * draws, seed), chains, "laplace")
+    if not problem.prefit.settled:
+        result.notes = [
+            "The search for the mode did not settle, so these draws may be off. Use method='hmc', or fewer terms."
+        ]
+        warnings.warn(result.notes[0], ConvergenceWarning, stacklevel=3)
+    return result
 
 
 def from_priors(problem: Problem, chains: int, draws: int, seed: int) -> Sampled:

@@ -350,3 +350,20 @@ def test_a_back_test_waits_for_two_periods_of_a_trend():
         "hedonic", "log(price) ~ trend(date, every='year')", sales, split="next-period", **options
     )
     assert sorted(set(found["fold"])) == [2017, 2018]
+
+
+def test_a_search_that_does_not_settle_says_so(monkeypatch):
+    assert not any("settle" in note for note in composed("hcar", "t").sketch().notes)
+    monkeypatch.setattr("pyhedonic.problems.prefit._MOST_ROUNDS", 2)
+    with pytest.warns(ph.ConvergenceWarning, match="did not settle"):
+        composed("hcar", "t").sketch()
+
+
+@pytest.mark.stan
+@pytest.mark.parametrize("name", ["multilevel", "hsem"])
+def test_terms_with_no_true_effect_cause_no_divergence(name):
+    market = ph.simulate.market(
+        name, sales=1500, areas=50, terms="re(area, by=x1) + trend(date) + field(x, y)", smooth_sd=0
+    )
+    fit = ph.fit(name, market.formula, market.sales, market.areas, area="area", seed=1)
+    assert fit.diagnostics.ok and not fit.record.notes

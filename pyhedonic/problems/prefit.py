@@ -194,6 +194,7 @@ class Mode:
 class Prefit:
     mode: Mode
     tails: Tails | None = None
+    settled: bool = True
 
     @classmethod
     def of(cls, problem: AreaEquations, priors: Priors, widely: bool = False) -> "Prefit":
@@ -206,9 +207,9 @@ class Prefit:
             mode = Mode(problem, collapsed, priors)
             origin = mode.step(start) if problem.sparse_scales else mode.search(start, widely and not count).best
             if start is not None and (is_gaussian or count > 3) and np.abs((mode.x - start) / mode.unit).max() < 0.5:
-                break
+                return cls(mode, rows.tails)
             start = mode.x
             if not is_gaussian:
                 unknowns = mode.means_and_draws(origin, _DRAWS, np.random.default_rng(0))
                 collapsed = rows.scored(*unknowns, mode.best.noise, priors)
-        return cls(mode, rows.tails)
+        return cls(mode, rows.tails, settled=False)

@@ -30,7 +30,7 @@ class Case:
         """A fit, and the wall time of the whole call with the program already built."""
         model = as_model(model)
         for program in (model.program, ph.zoo.HSAR().program.with_stem("spatial_marginal")):
-            Program.read(program, stock=program != model.program or model.stan_file is None).executable()
+            Program.read(program, program != model.program or model.stan_file is None).executable()
         options = {"area": self.area, "seed": 1, "progress": False} | options
         return timed(lambda: ph.fit(model, self.formula, self.sales, self.areas, **options))
 
