@@ -367,3 +367,12 @@ def test_terms_with_no_true_effect_cause_no_divergence(name):
     )
     fit = ph.fit(name, market.formula, market.sales, market.areas, area="area", seed=1)
     assert fit.diagnostics.ok and not fit.record.notes
+
+
+@pytest.mark.parametrize("name", ["hsar", "multilevel"])
+def test_student_t_errors_with_one_sale_an_area(name):
+    market = ph.simulate.market(name, sales=300, areas=300, seed=1)
+    fit = ph.fit(
+        ph.zoo.named(name)(errors="t"), market.formula, market.sales, market.areas, area="area", method="laplace"
+    )
+    assert 0.15 < fit.posterior["sigma"].median() < 0.4 and not fit.record.notes

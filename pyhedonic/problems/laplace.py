@@ -70,7 +70,7 @@ def draws(prefit: Prefit, count: int, seed: int, size: int = _POINTS) -> Variabl
         if prefit.tails:
             (_, log_nu), joint = prefit.tails
             slope = joint[0, 1] / np.sqrt(joint[1, 1])
-            stretch = np.sqrt((joint[0, 0] - slope**2) * 2 * mode.collapsed.moments.count)
+            stretch = np.sqrt((joint[0, 0] - slope**2) * 2 * mode.collapsed.count)
             noise = np.exp(mode.x[NOISE] + stretch * (x[NOISE] - mode.x[NOISE]) + slope * tail)
             nu = 1 + np.exp(log_nu + np.sqrt(joint[1, 1]) * tail)
             scales |= {"sigma": noise * np.sqrt((nu + 1) / (nu + 3)), "nu": nu}

@@ -76,12 +76,14 @@ class SaleRows:
         spread = np.exp(self.log_spread)
         deviations = (fitted[:, 1:] - fitted[:, :1]) / spread[:, None]
         scores = self.problem.scores((self._y - fitted[:, 0]) / spread, deviations, priors, self.tails)
-        step, count = (scores.spread - scores.spread.mean()) / scores.information, len(spread)
+        step, count = (scores.spread - scores.spread.mean()) / scores.information, float(len(spread))
         # Working residuals say nothing of sigma, so the sum of squares is made what the errors' own scale implies.
         gap, self.tails = 0.0, scores.tails
-        if scores.tails:
+        if scores.tails and not self.problem.is_thin:
             sigma = np.exp(scores.tails[0][0])
             gap = count * sigma**2 - scores.weights @ (scores.residuals**2 + np.mean(deviations**2, axis=1))
+        if gap < 0:  # a larger count has the same slope in sigma, and cannot reward a sigma of zero
+            gap, count = 0.0, count - gap / sigma**2
         noise_weight = scores.information * sigma**2
         gap -= noise_weight * step @ step
         count += scores.information * np.mean(np.sum((noise[:, 1:] - noise[:, :1]) ** 2, axis=0))

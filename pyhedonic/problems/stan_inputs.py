@@ -269,7 +269,7 @@ def _hyper_map(prefit: Prefit, knees: Array) -> Array:
         (_, log_nu), joint = prefit.tails
         tail_rows = np.array([[log_nu, np.sqrt(joint[1, 1]), 0, 0, 0, 0]])
         table[NOISE, 5] = joint[0, 1] / np.sqrt(joint[1, 1])
-        sd[NOISE] *= np.sqrt((joint[0, 0] - table[NOISE, 5] ** 2) * 2 * mode.collapsed.moments.count)
+        sd[NOISE] *= np.sqrt((joint[0, 0] - table[NOISE, 5] ** 2) * 2 * mode.collapsed.count)
     values = np.exp(centre)
     table[:, :3] = modes.scale_map(values, sd, np.r_[values[NOISE] / 4, mode.noise_ratio, 1, knees * values[OTHERS]]).T
     for row, (scales, share) in zip(table[OTHERS], mode.profiles, strict=True):

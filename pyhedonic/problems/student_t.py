@@ -81,10 +81,13 @@ class StudentTProblem(AreaProblem):
         sigma, nu = _unpacked(tails[0])
         r = spread_out / sigma
         inverse = 1 / (nu + r**2)
+        spread, information = (nu + 1) * (r**2 * inverse) @ shares - 1, 2 * nu / (nu + 3)
+        if self.is_thin:  # Fisher's scoring
+            return Scores(mean * (nu + 3) / (nu + (mean / sigma) ** 2), np.ones(len(mean)), spread, information, tails)
         # The curvature, over Fisher's. That of an outlier is negative, and too little of it would make steps overshoot.
         weights = np.maximum((nu + 3) * ((nu - r**2) * inverse**2) @ shares, _LEAST_WEIGHT if start else 1)
         residuals = sigma * (nu + 3) * (r * inverse) @ shares / weights
-        return Scores(residuals, weights, (nu + 1) * (r**2 * inverse) @ shares - 1, 2 * nu / (nu + 3), tails)
+        return Scores(residuals, weights, spread, information, tails)
 
     def error_log_density(self, residual: Array, draws: Draws) -> Array:
         return _t_log_density(residual, draws["sigma"], draws["nu"])
