@@ -41,8 +41,9 @@ class _Draw:
     ) -> None:
         self.program, self.problem, self.inputs = program, problem, {**inputs, "keep_log_lik": 1, "keep_y_rep": 0}
         brief: dict[str, Any] = {"chains": 1, "iter_warmup": 20, "max_treedepth": 3, "sig_figs": 17, "seed": 1}
-        inits = {"inits": options["inits"]} if "inits" in options and not isinstance(options["inits"], list) else {}
-        self.run = sampler.sample(program, self.inputs, draws=1, progress=False, **brief | inits).variables
+        inits = options.get("inits")
+        brief["inits"] = inits[0] if isinstance(inits, list) else inits
+        self.run = sampler.sample(program, self.inputs, draws=1, progress=False, **brief).variables
         self.values = {name: values[0, 0][..., None] for name, values in self.run.items()}
         self.parameters = {name: self.values[name] for name in program.parameters if name in self.values}
 
@@ -64,7 +65,10 @@ class _Draw:
         if "y" not in self.inputs:
             return False
         tables = self.inputs, self.inputs | {"y": np.random.default_rng(0).permutation(self.inputs["y"])}
-        change = np.diff([standalone.log_density(self.program, data, self.parameters).item() for data in tables])
+        try:
+            change = np.diff([standalone.log_density(self.program, data, self.parameters).item() for data in tables])
+        except StanError:  # y has bounds by row
+            return False
         expected = np.diff([self._log_lik(data, self.parameters).sum() for data in tables])
         return bool(change != 0) and not _agree(change, expected)
 

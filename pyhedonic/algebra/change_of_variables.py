@@ -241,7 +241,8 @@ class ChangeOfVariables:
         stretch = np.array([(modes.T / root) ** 2 @ precisions, along(spread(modes))])
         for k in unbounded:
             # As a loose scale vanishes it would take over every mode that has the least part in its block.
-            own = gaussian.pieces[k].diagonal() != 0
+            # A group's pieces are held together, since only their sum is positive definite.
+            own = np.isin(np.arange(D), np.concatenate([g.members for g in gaussian.groups if k in g.pieces]))
             held = np.sum(modes[own] ** 2, axis=0) < 0.1 if gaussian.overlapping else not own[P:].any()
             stretch[..., 0] += held * stretch[..., k] * weights[k]
             stretch[..., k] *= 1 - held

@@ -92,7 +92,7 @@ def _raw_basis(x: Array, state: State) -> Array:
         points = planar(x, state)
         return np.c_[points, _bending(points, state["knots"]) @ state["rotation"]]
     margins = [_cubic(column, *margin) for column, margin in zip(x.T, state["margins"], strict=True)]
-    product = reduce(lambda a, b: (a[:, :, None] * b[:, None, :]).reshape(len(a), -1), margins)
+    product = reduce(lambda a, b: (a[:, :, None] * b[:, None, :]).reshape(len(a), a.shape[1] * b.shape[1]), margins)
     return product if state["kind"] == "interaction" else product[:, 1:]  # the constant belongs to the intercept
 
 

@@ -78,7 +78,14 @@ class StudentTProblem(AreaProblem):
             np.log([0.85 * np.hypot(mean, sd).mean(), 3]),
         )
         tails = modes.find_mode(energy, start[0] if start else guess, unit, np.full(2, 4))
-        sigma, nu = _unpacked(tails[0])
+        # The density is flatter towards a large nu than its curvature says, so the spread is taken from that side.
+        mode, covariance = tails
+        rise = energy(mode + 3 * covariance[1] / np.sqrt(covariance[1, 1])) - energy(mode)
+        tails = (
+            mode,
+            covariance + (np.clip(4.5 / rise, 1, 3) - 1) * np.outer(covariance[1], covariance[1]) / covariance[1, 1],
+        )
+        sigma, nu = _unpacked(mode)
         r = spread_out / sigma
         inverse = 1 / (nu + r**2)
         spread, information = (nu + 1) * (r**2 * inverse) @ shares - 1, 2 * nu / (nu + 3)
