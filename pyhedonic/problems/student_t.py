@@ -78,13 +78,13 @@ class StudentTProblem(AreaProblem):
             np.log([0.85 * np.hypot(mean, sd).mean(), 3]),
         )
         tails = modes.find_mode(energy, start[0] if start else guess, unit, np.full(2, 4))
-        # The density is flatter towards a large nu than its curvature says, so the spread is taken from that side.
+        # The density is skewed towards a large nu, so each side's spread is measured on that side.
         mode, covariance = tails
-        rise = energy(mode + 3 * covariance[1] / np.sqrt(covariance[1, 1])) - energy(mode)
-        tails = (
-            mode,
-            covariance + (np.clip(4.5 / rise, 1, 3) - 1) * np.outer(covariance[1], covariance[1]) / covariance[1, 1],
-        )
+        ridge = covariance[1] / np.sqrt(covariance[1, 1])
+        rises = np.array([energy(mode + step * ridge) for step in (-3, 3)]) - energy(mode)
+        below, above = np.sqrt(4.5 / rises.clip(1.5, 13.5))
+        mode = mode + np.sqrt(2 / np.pi) * (above - below) * ridge  # the mean and variance of a split normal
+        tails = mode, covariance + ((1 - 2 / np.pi) * (above - below) ** 2 + above * below - 1) * np.outer(ridge, ridge)
         sigma, nu = _unpacked(mode)
         r = spread_out / sigma
         inverse = 1 / (nu + r**2)
