@@ -133,7 +133,7 @@ class AreaEquations(Problem):
     def is_thin(self) -> bool:
         """Whether most sales have an area or a level to themselves, so that the noise trades with those effects."""
         levels = (len(smooth.keep) for smooth, _ in self.design.X.pooled if smooth.state["kind"] == "levels")
-        return max([np.count_nonzero(self.moments.n) * self.effects.random, *levels]) > 0.6 * len(self.design.y)
+        return max([int(np.count_nonzero(self.moments.n)) * self.effects.random, *levels]) > 0.6 * len(self.design.y)
 
     def default_priors(self) -> dict[str, Any]:
         priors, effects = super().default_priors(), self.effects
