@@ -1,6 +1,6 @@
 // Hedonic regression: no area effects.
 //
-//   y     = X * beta + alpha[area] + e,   e ~ normal(0, sigma) or student_t(nu, 0, sigma)
+//   y     = X * beta + alpha[area] + e,   e ~ normal(0, sigma) or student_t(nu, 0, sigma), perhaps skewed
 //   alpha = intercept + Z * gamma
 //
 // Outer levels of nested areas add u_outer ~ normal(0, tau_outer) to alpha.
@@ -27,14 +27,17 @@ transformed parameters {
   vector[U] u_outer;
   real sigma;
   real nu;                                   // infinite for normal errors
+  real skew;                                 // 0 unless they are skewed
   vector[O] tau_outer;
   vector[S] smooth_sd;
   {
-    vector[5 + O + S] hyper = hyperparameters_jacobian(hyper_raw, hyper_map, t_errors, 0, zeros_array(0));
+    vector[6 + O + S] hyper = hyperparameters_jacobian(hyper_raw, hyper_map,
+                                                       t_errors + skewed, 0, zeros_array(0));
     sigma = hyper[2];
     nu = hyper[3];
-    tau_outer = hyper[6:5 + O];
-    smooth_sd = hyper[6 + O:5 + O + S];
+    skew = hyper[4];
+    tau_outer = hyper[7:6 + O];
+    smooth_sd = hyper[7 + O:6 + O + S];
 
     vector[3] area_weights = zeros_vector(3);
     vector[sizes[3]] weights = precision_weights(hyper[1], area_weights, tail(hyper, O + S));
@@ -56,7 +59,7 @@ model {
   vector[J] alpha = nested(intercept, u_outer, enclosing, J) + Z * gamma;
   vector[N] mu = X * beta + alpha[area];
   #include blocks/terms.stan
-  y ~ sales(mu, sigma, log_spread, nu, count);
+  y ~ sales(mu, sigma, log_spread, nu, skew, count);
   u_outer ~ normal(0, tau_outer[level]);
 
   intercept + X_centre * beta ~ normal(intercept_prior[1], intercept_prior[2]);
@@ -69,6 +72,9 @@ model {
   smooth_sd ~ student_t(smooth_sd_prior[1], 0, smooth_sd_prior[2]);
   if (t_errors) {
     nu ~ gamma(nu_prior[1], nu_prior[2]);
+  }
+  if (skewed) {
+    skew ~ normal(skew_prior[1], skew_prior[2]);
   }
 }
 generated quantities {

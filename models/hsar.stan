@@ -1,6 +1,6 @@
 // HSAR: an area's level depends on its neighbours' levels (global spillovers).
 //
-//   y     = X * beta + alpha[area] + e,   e ~ normal(0, sigma) or student_t(nu, 0, sigma)
+//   y     = X * beta + alpha[area] + e,   e ~ normal(0, sigma) or student_t(nu, 0, sigma), perhaps skewed
 //   alpha = intercept + (I - rho * W)^-1 * (Z * gamma + u),   u ~ normal(0, tau)
 //
 // Outer levels of nested areas add u_outer ~ normal(0, tau_outer) to alpha.
@@ -38,18 +38,20 @@ transformed parameters {
   vector[J] alpha;
   real sigma;
   real nu;                                   // infinite for normal errors
+  real skew;                                 // 0 unless they are skewed
   real tau;
   real rho;
   vector[O] tau_outer;
   vector[S] smooth_sd;
   {
-    vector[5 + O + S] hyper = hyperparameters_jacobian(hyper_raw, hyper_map, t_errors, 1, rho_bounds);
+    vector[6 + O + S] hyper = hyperparameters_jacobian(hyper_raw, hyper_map, t_errors + skewed, 1, rho_bounds);
     sigma = hyper[2];
     nu = hyper[3];
-    tau = hyper[4];
-    rho = hyper[5];
-    tau_outer = hyper[6:5 + O];
-    smooth_sd = hyper[6 + O:5 + O + S];
+    skew = hyper[4];
+    tau = hyper[5];
+    rho = hyper[6];
+    tau_outer = hyper[7:6 + O];
+    smooth_sd = hyper[7 + O:6 + O + S];
 
     vector[3] area_weights = [1, rho, square(rho)]' / square(tau);
     vector[sizes[3]] weights = precision_weights(hyper[1], area_weights, tail(hyper, O + S));
@@ -72,7 +74,7 @@ transformed parameters {
 model {
   vector[N] mu = X * beta + alpha[area];
   #include blocks/terms.stan
-  y ~ sales(mu, sigma, log_spread, nu, count);
+  y ~ sales(mu, sigma, log_spread, nu, skew, count);
   alpha ~ sar(nested(intercept, u_outer, enclosing, J), Z * gamma, tau, rho, W);
   target += log_det(rho, rho_bounds, log_det_series);
   u_outer ~ normal(0, tau_outer[level]);
@@ -89,6 +91,9 @@ model {
   (rho - rho_bounds[1]) / (rho_bounds[2] - rho_bounds[1]) ~ beta(rho_prior[1], rho_prior[2]);
   if (t_errors) {
     nu ~ gamma(nu_prior[1], nu_prior[2]);
+  }
+  if (skewed) {
+    skew ~ normal(skew_prior[1], skew_prior[2]);
   }
 }
 generated quantities {

@@ -1,6 +1,6 @@
 // HSLX: an area's level depends on its neighbours' terms (local spillovers).
 //
-//   y     = X * beta + alpha[area] + e,   e ~ normal(0, sigma) or student_t(nu, 0, sigma)
+//   y     = X * beta + alpha[area] + e,   e ~ normal(0, sigma) or student_t(nu, 0, sigma), perhaps skewed
 //   alpha = intercept + Z * gamma + W * Z * theta + u,   u ~ normal(0, tau)
 //
 // Outer levels of nested areas add u_outer ~ normal(0, tau_outer) to alpha.
@@ -40,16 +40,19 @@ transformed parameters {
   vector[integrate_u ? 0 : J] u;
   real sigma;
   real nu;                                   // infinite for normal errors
+  real skew;                                 // 0 unless they are skewed
   real tau;
   vector[O] tau_outer;
   vector[S] smooth_sd;
   {
-    vector[5 + O + S] hyper = hyperparameters_jacobian(hyper_raw, hyper_map, t_errors, 1, zeros_array(0));
+    vector[6 + O + S] hyper = hyperparameters_jacobian(hyper_raw, hyper_map,
+                                                       t_errors + skewed, 1, zeros_array(0));
     sigma = hyper[2];
     nu = hyper[3];
-    tau = hyper[4];
-    tau_outer = hyper[6:5 + O];
-    smooth_sd = hyper[6 + O:5 + O + S];
+    skew = hyper[4];
+    tau = hyper[5];
+    tau_outer = hyper[7:6 + O];
+    smooth_sd = hyper[7 + O:6 + O + S];
 
     vector[3] area_weights = inv(square(tau) + square(sigma) * inverse_counts);
     vector[sizes[3]] weights = precision_weights(hyper[1], area_weights, tail(hyper, O + S));
@@ -80,7 +83,7 @@ model {
   if (integrate_u) {
     y ~ pooled_sales(mu, sigma, tau, count, n);
   } else {
-    y ~ sales(mu, sigma, log_spread, nu, count);
+    y ~ sales(mu, sigma, log_spread, nu, skew, count);
   }
   u_outer ~ normal(0, tau_outer[level]);
 
@@ -96,6 +99,9 @@ model {
   smooth_sd ~ student_t(smooth_sd_prior[1], 0, smooth_sd_prior[2]);
   if (t_errors) {
     nu ~ gamma(nu_prior[1], nu_prior[2]);
+  }
+  if (skewed) {
+    skew ~ normal(skew_prior[1], skew_prior[2]);
   }
 }
 generated quantities {

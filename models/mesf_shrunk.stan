@@ -1,6 +1,6 @@
 // Multilevel Moran eigenvector spatial filter that shrinks every candidate, the finer patterns most.
 //
-//   y     = X * beta + alpha[area] + e,   e ~ normal(0, sigma) or student_t(nu, 0, sigma)
+//   y     = X * beta + alpha[area] + e,   e ~ normal(0, sigma) or student_t(nu, 0, sigma), perhaps skewed
 //   alpha = intercept + Z * gamma + E * delta + u,   u ~ normal(0, tau)
 //   delta ~ normal(0, omega * eigenvalue_ratio^kappa)
 //
@@ -44,23 +44,26 @@ transformed parameters {
   vector[integrate_u ? 0 : J] u;
   real sigma;
   real nu;                                   // infinite for normal errors
+  real skew;                                 // 0 unless they are skewed
   real tau;
   real omega;
   real kappa;
   vector[O] tau_outer;
   vector[S] smooth_sd;
   {
-    vector[5 + O + S + 2] hyper = hyperparameters_jacobian(hyper_raw, hyper_map, t_errors, 1, zeros_array(0));
+    vector[6 + O + S + 2] hyper = hyperparameters_jacobian(hyper_raw, hyper_map,
+                                                       t_errors + skewed, 1, zeros_array(0));
     sigma = hyper[2];
     nu = hyper[3];
-    tau = hyper[4];
-    tau_outer = hyper[6:5 + O];
-    smooth_sd = hyper[6 + O:5 + O + S];
-    omega = hyper[6 + O + S];
-    kappa = hyper[7 + O + S];
+    skew = hyper[4];
+    tau = hyper[5];
+    tau_outer = hyper[7:6 + O];
+    smooth_sd = hyper[7 + O:6 + O + S];
+    omega = hyper[7 + O + S];
+    kappa = hyper[8 + O + S];
 
     vector[3] area_weights = inv(square(tau) + square(sigma) * inverse_counts);
-    vector[sizes[3] - 5] scales = append_row(hyper[6:5 + O + S], omega * pow(typical_ratios, kappa));
+    vector[sizes[3] - 5] scales = append_row(hyper[7:6 + O + S], omega * pow(typical_ratios, kappa));
     vector[sizes[3]] weights = precision_weights(hyper[1], area_weights, scales);
     vector[sizes[2]] x = gaussians_jacobian(raw, weights, centre, conditional_map, mode_map, stretch_map,
                                             rotation_map, sizes[7], dense_map, diagonal_map, sparse_map);
@@ -89,7 +92,7 @@ model {
   if (integrate_u) {
     y ~ pooled_sales(mu, sigma, tau, count, n);
   } else {
-    y ~ sales(mu, sigma, log_spread, nu, count);
+    y ~ sales(mu, sigma, log_spread, nu, skew, count);
   }
   u_outer ~ normal(0, tau_outer[level]);
 
@@ -107,6 +110,9 @@ model {
   kappa ~ gamma(kappa_prior[1], kappa_prior[2]);
   if (t_errors) {
     nu ~ gamma(nu_prior[1], nu_prior[2]);
+  }
+  if (skewed) {
+    skew ~ normal(skew_prior[1], skew_prior[2]);
   }
 }
 generated quantities {

@@ -10,7 +10,7 @@ from scipy import stats
 from pyhedonic import fitting, zoo
 from pyhedonic.arrays import Array
 from pyhedonic.batch import fit_many
-from pyhedonic.errors import InputError, require_choice
+from pyhedonic.errors import InputError, require_choice, require_probability
 from pyhedonic.inputs import areas as area_input
 from pyhedonic.inputs import columns, kinds
 from pyhedonic.inputs.pooled import periods
@@ -50,13 +50,15 @@ def _by_group(table: pd.DataFrame, grouped: bool, measure: Callable[[pd.DataFram
         return pd.DataFrame([{"n": len(rows)} | measure(rows) for _, rows in groups], [name for name, _ in groups])
 
 
-def scores(actual: Any, predicted: Predicted, by: Any = None) -> pd.DataFrame:
+def scores(actual: Any, predicted: Predicted, by: Any = None, prob: float = 0.9) -> pd.DataFrame:
     """Accuracy in the row "all", and then for each group in `by`.
 
     `predicted` is a result of `Fit.predict`, whose median is scored, or plain prices. `mape` and
     `median_ape` are absolute errors in percent of the actual price, and `median_error` keeps its sign.
-    `coverage` is the percent of prices inside their intervals.
+    `coverage` is the percent of prices inside their intervals. `interval_score` is Winkler's in log price, for
+    intervals that were made with this `prob`: their width, and a penalty for each miss. Lower is better.
     """
+    require_probability("prob", prob)
 
     def measure(rows: pd.DataFrame) -> dict[str, float]:
         price, guess = rows["actual"], rows["median"]
@@ -68,9 +70,12 @@ def scores(actual: Any, predicted: Predicted, by: Any = None) -> pd.DataFrame:
             "correlation": price.corr(guess) if len(rows) > 1 else np.nan,
             "rmse_log": np.sqrt(np.mean(np.log(guess / price) ** 2)),
         }
-        return found | (
-            {"coverage": 100 * price.between(rows["lower"], rows["upper"]).mean()} if "upper" in rows else {}
-        )
+        if "upper" not in rows:
+            return found
+        y, low, high = (np.log(rows[name].clip(lower=0)) for name in ("actual", "lower", "upper"))
+        missed = (low - y).clip(lower=0) + (y - high).clip(lower=0)
+        score = np.mean(high - low + 2 / (1 - prob) * missed)
+        return found | {"coverage": 100 * price.between(rows["lower"], rows["upper"]).mean(), "interval_score": score}
 
     return _by_group(_paired(actual, predicted, by), by is not None, measure)
 

@@ -160,7 +160,7 @@ def fit(
     row_standardize: Annotated[bool, Option(help="Scale each area's weights to sum to 1.")] = True,
     hexagons: Annotated[float | None, Option(help="Make areas this many metres across from the sales' points.")] = None,
     prior: Annotated[list[str] | None, Option(help="Such as 'tau=HalfT(3, 0.2)'. May be repeated.")] = None,
-    errors: Annotated[str | None, Option(help="Area models: normal, or t for heavy tails.")] = None,
+    errors: Annotated[str | None, Option(help="Area models: normal, t for heavy tails, or skew-t.")] = None,
     noise: Annotated[str | None, Option(help="Area models: terms for the log of the errors' scale.")] = None,
     method: Annotated[str, Option(help="hmc, or laplace for an approximation that needs no compiler.")] = "hmc",
     marginal: Annotated[bool, Option(help="Let spatial_marginal.stan stand in on thin data.")] = True,

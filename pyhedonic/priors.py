@@ -42,10 +42,13 @@ class Prior:
 
 @dataclass(frozen=True, repr=False)
 class Normal(Prior):
-    """For coefficients and the intercept."""
+    """For coefficients, the intercept and skew."""
 
     mean: float
     sd: float
+
+    def log_density(self, x: float) -> float:
+        return -(((x - self.mean) / self.sd) ** 2) / 2
 
     @property
     def distribution(self) -> Any:

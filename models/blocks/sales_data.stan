@@ -8,6 +8,7 @@
   array[N] int<lower=1, upper=J> area;
   vector<lower=0>[N] count;                  // sales that each row stands for
   int<lower=0, upper=1> t_errors;            // else the errors are normal
+  int<lower=0, upper=t_errors> skewed;
   int<lower=0, upper=1> keep_log_lik;
   int<lower=0, upper=1> keep_y_rep;
 
@@ -52,3 +53,4 @@
   array[2] vector[O] tau_outer_prior;
   array[2] vector[S] smooth_sd_prior;
   array[2] real nu_prior;                    // shape, rate
+  array[2] real skew_prior;                  // mean, sd

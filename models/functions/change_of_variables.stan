@@ -2,28 +2,31 @@
 // Each function adds its own Jacobian, so the posterior is the same whatever they are: poor ones only slow the sampler.
 
 /**
- * [noise, sigma, nu, tau, rho, the other scales], where noise is the sd of normal errors that would be as informative.
+ * [noise, sigma, nu, skew, tau, rho, the other scales]. Noise is the sd of normal errors that would be as informative.
  *
  * Noise and tau come from their pooled size and their ratio: one sale an area fixes only the former.
  *
- * @param map a row each for that size, the ratio, the other scales, rho and nu, where the model has them. Columns 1 to
- *   3 are for scales_jacobian(), or the centre, spread and skew of logit rho and of log(nu - 1). Column 4 is the slope
- *   of their logs on the log of the pooled ratio, 5 the ratio at which tau is lost in the noise, and 6 the slope of log
- *   noise on log(nu - 1)
+ * @param map a row each for that size, the ratio, the other scales, rho, nu and skew, where the model has them. Columns
+ *   1 to 3 are for scales_jacobian(), or the centre, spread and bend of logit rho, log(nu - 1) and skew. Column 4 is the
+ *   slope of their logs on the log of the pooled ratio, 5 the ratio at which tau is lost in the noise, and 6 the slope
+ *   of log noise on that row's raw value
+ * @param shapes how many of nu and skew the errors have
  * @param bounds of rho, or empty
  */
-vector hyperparameters_jacobian(vector raw, data matrix map, data int t_errors, data int has_tau,
+vector hyperparameters_jacobian(vector raw, data matrix map, data int shapes, data int has_tau,
                                 data array[] real bounds) {
-  int count = rows(raw) - t_errors - (size(bounds) > 0);
+  int count = rows(raw) - shapes - (size(bounds) > 0);
   vector[count] scale = scales_jacobian(head(raw, count), {map[:count, 1], map[:count, 2], map[:count, 3]});
   real ratio = has_tau ? scale[2] : 0;
   real pooled = log(hypot(ratio, map[1, 5]));
-  real noise = scale[1] * exp(map[1, 4] * pooled + map[1, 6] * raw[rows(raw)]);
+  real noise = scale[1] * exp(map[1, 4] * pooled + dot_product(map[:, 6], raw));
   real sigma = noise;
   real nu = positive_infinity();
   real rho = 0;
-  if (t_errors) {
-    nu = 1 + exp(map[rows(raw), 1] + map[rows(raw), 2] * raw[rows(raw)]);
+  real skew = shapes > 1 ? map[rows(raw), 1] + map[rows(raw), 2] * raw[rows(raw)] : 0;
+  if (shapes > 0) {
+    int k = rows(raw) + 1 - shapes;
+    nu = 1 + exp(map[k, 1] + map[k, 2] * raw[k]);
     sigma = noise * sqrt((nu + 1) / (nu + 3));
     jacobian += log(nu - 1);
   }
@@ -35,7 +38,7 @@ vector hyperparameters_jacobian(vector raw, data matrix map, data int t_errors, 
     jacobian += log1p(map[k, 3] * raw[k] / bend) + log_inv_logit(t) + log1m_inv_logit(t);
   }
   jacobian += log(sigma / scale[1]) + has_tau * log(noise);
-  return append_row([noise, sigma, nu, noise * ratio, rho]', tail(scale, count - 1 - has_tau));
+  return append_row([noise, sigma, nu, skew, noise * ratio, rho]', tail(scale, count - 1 - has_tau));
 }
 
 /** What the Gaussian unknowns' precision is linear in. */

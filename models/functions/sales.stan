@@ -7,23 +7,45 @@ vector centred_product(data int N, data vector values, data array[] int columns,
 }
 
 /**
- * Log density of y ~ student_t(nu, mean, sigma * exp(log_spread)), which is normal where nu is infinite. Constants are
- * left out.
+ * Log density of y = mean + sigma * exp(log_spread) * error, without its constants.
+ *
+ * The error is sinh(asinh(t) + skew) - sinh(skew), whose median is 0. t is Student's, or normal where nu is infinite.
  *
  * @param log_spread centred, or empty
  * @param count how many sales each row stands for
  */
-real sales_lpdf(data vector y, vector mean, real sigma, vector log_spread, real nu, data vector count) {
-  vector[rows(y)] squares = square(y - mean);
+real sales_lpdf(data vector y, vector mean, real sigma, vector log_spread, real nu, real skew, data vector count) {
+  int N = rows(y);
+  vector[N] e = y - mean;
+  real total = -sum(count) * log(sigma);
   if (rows(log_spread) > 0) {
-    squares = squares .* exp(-2 * log_spread);
+    e = e .* exp(-log_spread);
   }
   if (is_inf(nu)) {
-    return -sum(count) * log(sigma) - 0.5 * dot_product(count, squares) / square(sigma);
+    return total - 0.5 * dot_product(count, square(e)) / square(sigma);
   }
   real scaling = inv(nu * square(sigma));
-  return sum(count) * (lgamma((nu + 1) / 2) - lgamma(nu / 2) + 0.5 * log(scaling))
-         - (nu + 1) / 2 * dot_product(count, log(ones_vector(rows(y)) + rep_vector(scaling, rows(y)) .* squares));
+  if (skew != 0) {  // e becomes sigma * t
+    vector[N] shifted = e + rep_vector(sigma * sinh(skew), N);
+    vector[N] root = sqrt(square(shifted) + rep_vector(square(sigma), N));
+    vector[N] coshes = rep_vector(cosh(skew), N);
+    vector[N] sinhs = rep_vector(sinh(skew), N);
+    e = coshes .* shifted - sinhs .* root;
+    total += dot_product(count, log(coshes - sinhs .* shifted ./ root));
+  }
+  return total + sum(count) * (lgamma((nu + 1) / 2) - lgamma(nu / 2) - 0.5 * log(nu))
+         - (nu + 1) / 2 * dot_product(count, log(ones_vector(N) + rep_vector(scaling, N) .* square(e)));
+}
+
+/** The same for one sale with Student-t errors, with its constants. */
+real skew_t_lpdf(real y, real nu, real skew, real mean, real sigma) {
+  real shifted = (y - mean) / sigma + sinh(skew);
+  real t = shifted * cosh(skew) - hypot(shifted, 1) * sinh(skew);
+  return student_t_lpdf(t | nu, 0, 1) + log(hypot(t, 1) / hypot(shifted, 1) / sigma);
+}
+
+real skew_t_rng(real nu, real skew, real mean, real sigma) {
+  return mean + sigma * (sinh(asinh(student_t_rng(nu, 0, 1)) + skew) - sinh(skew));
 }
 
 /** Log density of the sale coefficients: normal, with those precisions. */

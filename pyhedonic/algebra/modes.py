@@ -61,7 +61,7 @@ def folded(parameters: Mapping[str, Array], inputs: Mapping[str, Any]) -> dict[s
     if "hyper_raw" not in parameters or "hyper_map" not in inputs:
         return {}
     raw = parameters["hyper_raw"].copy()
-    count = len(raw) - inputs["t_errors"] - ("rho_bounds" in inputs)
+    count = len(raw) - inputs["t_errors"] - inputs.get("skewed", 0) - ("rho_bounds" in inputs)
     centre, spread = inputs["hyper_map"][:count, :2].T[..., None]
     raw[:count] = (np.abs(centre + spread * raw[:count]) - centre) / spread
     return {"hyper_raw": raw}

@@ -8,10 +8,12 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import SuperLU, splu
 
-from pyhedonic.arrays import Array
+from pyhedonic.arrays import Array, blocks
+from pyhedonic.threads import in_threads
 
 # Every sum here is positive definite or diagonally dominant up to scaling, so it needs no pivoting.
 _NO_PIVOTING = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}, "panel_size": 2, "relax": 2}
+_WORTH_THREADS = 10_000_000  # entries of a factor, times columns to solve for
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,12 @@ class Factor:
 
     def solve(self, right: Array) -> Array:
         solution = np.empty(right.shape)
-        solution[self.order] = self.lu.solve(right[self.order])
+        if right.ndim == 1 or right.shape[1] < 2 or self.lu.nnz * right.shape[1] < _WORTH_THREADS:
+            solution[self.order] = self.lu.solve(right[self.order])
+            return solution
+        parts = blocks(right.shape[1], 1, min(32, -(-right.shape[1] // 2)))
+        for part, solved in zip(parts, in_threads(lambda part: self.lu.solve(right[self.order, part]), parts), strict=True):
+            solution[self.order, part] = solved
         return solution
 
     def root_times(self, values: Array) -> Array:

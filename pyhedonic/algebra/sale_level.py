@@ -13,7 +13,8 @@ from pyhedonic.algebra.fields import Spatial
 from pyhedonic.algebra.pencil import Factor, Pencil
 from pyhedonic.arrays import Array
 
-_PROBES = 16
+# A larger block's trace is as sure with fewer probes: as many as have this many entries in all.
+_PROBES, _PROBED = 16, 8000
 
 
 class SaleLevel(Collapsed):
@@ -122,7 +123,8 @@ class Expansion:
         traces, information = np.zeros(count), np.zeros((count, count))
         for k, (span, change) in enumerate(self._changes):
             size = change.shape[0]
-            probes = np.eye(size) if size <= 3 * _PROBES else rng.choice([-1.0, 1.0], (size, _PROBES)) / _PROBES**0.5
+            few = _PROBES if self._is_spatial(span) else int(np.clip(_PROBED // size, 4, _PROBES))
+            probes = np.eye(size) if size <= 2 * _PROBES else rng.choice([-1.0, 1.0], (size, few)) / few**0.5
             if self._is_spatial(span):  # whitened, or the broadest patterns would swamp the estimate as rho nears 1
                 probes = self._own.root_times(probes)
                 left, right = (self._informed(span, v) for v in (probes, change @ self._own.solve(probes)))

@@ -19,6 +19,7 @@ SMOOTHS: dict[str, Callable[..., Any]] = {
     for function in (
         smooths.te,
         smooths.ti,
+        smooths.pairs,
         smooths.season,
         pooled_terms.s,
         pooled_terms.re,

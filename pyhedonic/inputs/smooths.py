@@ -1,4 +1,4 @@
-"""Splines: `s`, `te`, `ti` and `season`.
+"""Splines: `s`, `te`, `ti`, `pairs` and `season`.
 
 Each learns its basis from the fitted rows, keeps it in `_state` and returns only
 its covariates. `Smooth` expands those a block of rows at a time, so no N x basis matrix is kept.
@@ -21,6 +21,7 @@ from pyhedonic.inputs import columns, geometry, kinds
 from pyhedonic.limits import require_within
 
 State = dict[str, Any]
+_BEND_PENALTY = 3.0
 
 
 def _cubic_margin(x: Array, k: int) -> tuple[Array, Array, Array]:
@@ -85,9 +86,17 @@ def months(days: Array) -> Array:
     return np.floor(days).astype("datetime64[D]").astype("datetime64[M]").astype(int) % 12
 
 
+def _lines_and_bends(x: Array, state: State) -> Array:
+    lines = (x.clip(*state["ends"]) - state["centres"]) / state["spreads"]
+    return np.c_[lines, (np.abs(lines) - state["bends"][0] - state["bends"][1] * lines) / state["bends"][2]]
+
+
 def _raw_basis(x: Array, state: State) -> Array:
     if state["kind"] == "cycle":
         return state["values"][months(x[:, 0])]
+    if state["kind"] == "pairs":
+        shapes = _lines_and_bends(x, state)
+        return shapes[:, state["first"]] * shapes[:, state["second"]]
     if state["kind"] == "plate":
         points = planar(x, state)
         return np.c_[points, _bending(points, state["knots"]) @ state["rotation"]]
@@ -196,6 +205,28 @@ def te(first: Any, *others: Any, k: int | list[int] = 5, _state: State) -> Array
 def ti(first: Any, second: Any, *others: Any, k: int | list[int] = 5, _state: State) -> Array:
     """`ti(x, y, ..., k=5)`, the same without its main effects."""
     return _tensor((first, second, *others), k, True, _state)
+
+
+def pairs(*data: Any, _state: State) -> Array:
+    """`pairs(x, y, z, ...)`, every two-way interaction under one scale: each column's line times each other's line and bend."""
+    if len(data) < 2:
+        raise InputError("pairs() takes two or more columns, and gives the interaction of each two.")
+    x = covariates(data, _state, fitting := not _state)
+    if fitting:
+        require_within("columns of terms", 3 * (count := len(data)) * (count - 1) // 2)
+        ordered = np.sort(x, axis=0)
+        ends = np.quantile(ordered, [0.005, 0.995], axis=0)  # a product would square a wild value's leverage
+        ends = np.where(ends[0] < ends[1], ends, ordered[[0, -1]])
+        inside = ordered.clip(*ends)
+        lines = (inside - inside.mean(axis=0)) / inside.std(axis=0)
+        level, slope = np.abs(lines).mean(axis=0), np.mean(np.abs(lines) * lines, axis=0)
+        left = np.std(np.abs(lines) - slope * lines, axis=0)
+        line, other = np.indices((count, 2 * count))
+        first, second = np.nonzero((other > line) & (other != line + count) & (np.r_[np.ones(count), left] > 1e-6))
+        _state |= {"kind": "pairs", "ends": ends, "centres": inside.mean(axis=0), "spreads": inside.std(axis=0)}
+        _state |= {"bends": np.array([level, slope, left.clip(1e-6)]), "first": first, "second": second}
+        _standardise(x, np.where(second < count, 1.0, _BEND_PENALTY)[:, None], _state)
+    return x
 
 
 def require_dates(column: pd.Series) -> Array:

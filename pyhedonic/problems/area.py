@@ -57,6 +57,7 @@ class AreaProblem(AreaCriteria):
         }
         inputs |= {
             "t_errors": lambda: int(not self.normal_errors),
+            "skewed": lambda: int("skew" in self.shape_names),
             "integrate_u": lambda: 0,
             "R": lambda: len(self.effect_scales),
             "effect_counts": lambda: np.bincount(self.effect_scales, minlength=len(self.scales)),
@@ -74,7 +75,7 @@ class AreaProblem(AreaCriteria):
             "level": lambda: np.repeat(np.arange(len(sizes)), sizes) + 1,
             "enclosing": lambda: np.array(self.outer, dtype=int).reshape(-1, len(moments.n)) + starts[:-1, None],
         }
-        inputs.setdefault("nu_prior", lambda: np.ones(2))
+        inputs = {f"{name}_prior": lambda: np.ones(2) for name in ("nu", "skew")} | inputs
         for name, block in self.columns.items():
             _, length, matrix = COLUMNS[name]
             inputs |= {length: block.columns.__len__, matrix: partial(block.to_numpy, float)}
@@ -97,6 +98,7 @@ class AreaProblem(AreaCriteria):
     @property
     def options_needing(self) -> dict[str, str]:
         needs = {"Student-t errors": "nu_prior"} if not self.normal_errors else {}
+        needs |= {"skewed errors": "skew_prior"} if "skew" in self.shape_names else {}
         needs |= {"a noise formula": "noise_X"} if self.design.noise.width else {}
         return needs | ({"nested areas": "enclosing"} if self.outer else {})
 

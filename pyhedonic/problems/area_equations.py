@@ -28,7 +28,7 @@ COLUMNS = {
     "theta": ("lag_term", "L", "WZ"),
     "delta": ("eigenvector", "V", "E"),
 }
-# For Student-t errors, the mean and covariance of log noise and log(nu - 1).
+# For Student-t errors, the mean and covariance of the coordinates that `skew_t.unpacked` takes.
 Tails = tuple[Array, Array]
 
 
@@ -206,7 +206,8 @@ class AreaEquations(Problem):
         vectors = self.effects.eigenvectors
         chosen = [f"{len(vectors.names)} of {vectors.candidates} candidate eigenvectors"] if vectors else []
         noise = [f"noise by {' + '.join(map(':'.join, terms))}"] if (terms := self.design.formula.noise.terms) else []
-        return super().facts + chosen + ([] if self.normal_errors else ["Student-t errors"]) + noise
+        errors = ["skewed " * ("skew" in self.shape_names) + "Student-t errors"] if self.shape_names else []
+        return super().facts + chosen + errors + noise
 
     @property
     def latent_effects(self) -> tuple[Any, ...]:

@@ -62,7 +62,7 @@ class Problem(ABC):
     """y = discount * (X beta + alpha[area]) + error. The discount is 1 except in the flood models."""
 
     default_draws: ClassVar[int] = 1000
-    normal_errors: ClassVar[bool] = True
+    shape_names: tuple[str, ...] = ()  # the errors' parameters beside sigma
     bands: Sequence[str] = ()  # the columns of flooded shares
     # Cached properties that only the sampler needs.
     sampler_caches: ClassVar[tuple[str, ...]] = ()
@@ -91,6 +91,10 @@ class Problem(ABC):
                 "Remove any that is made from the price, or use more sales than terms."
             )
         self.priors, self.has_own_priors = prior_rules.resolve(self.default_priors(), priors), bool(priors)
+
+    @property
+    def normal_errors(self) -> bool:
+        return not self.shape_names
 
     @cached_property
     def moments(self) -> Moments:
@@ -317,10 +321,6 @@ class Problem(ABC):
 
     def error_log_density(self, residual: Array, draws: Draws) -> Array:
         return normal_log_density(residual, draws["sigma"] ** 2)
-
-    def error_variances(self, draws: Draws) -> Array:
-        """For each draw, a variance such that the mixture of these normals is the errors' distribution."""
-        return draws["sigma"] ** 2
 
     def errors(self, draws: Draws, count: int, rng: np.random.Generator) -> Array:
         """Fresh errors for some sales. None puts a price further from its expectation than a sale may be."""

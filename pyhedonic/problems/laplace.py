@@ -4,6 +4,7 @@ import numpy as np
 from scipy import special, stats
 from scipy.stats import qmc
 
+from pyhedonic.algebra import skew_t
 from pyhedonic.arrays import Array
 from pyhedonic.priors import HalfT, Normal, Prior, listed
 from pyhedonic.problems.prefit import NOISE, Mode, Prefit
@@ -27,12 +28,14 @@ def _weights(log_ratio: Array) -> Array:
 
 
 def _reweighted(mode: Mode, size: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
-    """Points that are normal around the mode, a normal score for the tails, and weights."""
-    z = special.ndtri(qmc.Sobol(mode.used.sum() + 1, seed=rng).random(size).clip(1e-4, 1 - 1e-4))
+    """Points that are normal around the mode, normal scores for the errors' shape, and weights."""
+    shapes = max(1, len(mode.problem.shape_names))
+    z = special.ndtri(qmc.Sobol(mode.used.sum() + shapes, seed=rng).random(size).clip(1e-4, 1 - 1e-4))
+    scores, z = z[:, :shapes], z[:, shapes:]
     points, wider = np.tile(mode.x, (size, 1)), _WIDER ** min(1, 3 / mode.used.sum())
-    points[:, mode.used] += wider * z[:, 1:] @ np.linalg.cholesky(mode.covariance[np.ix_(mode.used, mode.used)]).T
+    points[:, mode.used] += wider * z @ np.linalg.cholesky(mode.covariance[np.ix_(mode.used, mode.used)]).T
     points = points.clip(mode.x - 7, mode.x + 7)
-    return points, z[:, 0], _weights(np.sum(z[:, 1:] ** 2, axis=1) / 2 - [mode.energy(x) for x in points])
+    return points, scores, _weights(np.sum(z**2, axis=1) / 2 - [mode.energy(x) for x in points])
 
 
 def _stratified(mode: Mode, size: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
@@ -44,7 +47,8 @@ def _stratified(mode: Mode, size: int, rng: np.random.Generator) -> tuple[Array,
     for k, (values, shares), wider in zip(range(-1, -len(mode.x), -1), mode.profiles[::-1], widening, strict=False):
         quantiles = np.interp((ranks[:, k] + 0.5) / size, np.cumsum(shares) - shares / 2, np.log(values))
         points[:, k] = mode.x[k] + min(wider, 2) * (quantiles - mode.x[k])
-    return points, rng.permutation(z) / z.std(), np.full(size, 1 / size)
+    scores = rng.permuted(np.outer(z / z.std(), np.ones(len(mode.problem.shape_names))), axis=0)
+    return points, scores, np.full(size, 1 / size)
 
 
 def draws(prefit: Prefit, count: int, seed: int, size: int = _POINTS) -> Variables:
@@ -61,19 +65,22 @@ def draws(prefit: Prefit, count: int, seed: int, size: int = _POINTS) -> Variabl
     used = [k for k in range(size) if len(places[k])]
 
     def conditional(k: int) -> Variables:
-        own = np.random.default_rng([seed, k])
-        return mode.problem.named(*mode.draws(mode.variances(points[k]), len(places[k]), own))
+        own, at, count = np.random.default_rng([seed, k]), mode.variances(points[k]), len(places[k])
+        if not mode.problem.sparse_scales or count == 1:
+            return mode.problem.named(*mode.draws(at, count, own))
+        # Each draw also serves mirrored, which halves the solves and leaves a mean no noise from them.
+        both = mode.means_and_draws(at, (count + 1) // 2, own)
+        return mode.problem.named(*(np.c_[v[:, 1:], 2 * v[:, :1] - v[:, 1:]][:, :count] for v in both))
 
     for k, named in zip(used, (in_threads if mode.problem.sparse_scales else map)(conditional, used), strict=True):
         x, tail, place, at = points[k], scores[k], places[k], mode.variances(points[k])
         scales = {"sigma": at.noise, "tau": at.tau, "rho": at.rho} | at.scales
         if prefit.tails:
-            (_, log_nu), joint = prefit.tails
-            slope = joint[0, 1] / np.sqrt(joint[1, 1])
-            stretch = np.sqrt((joint[0, 0] - slope**2) * 2 * mode.collapsed.count)
-            noise = np.exp(mode.x[NOISE] + stretch * (x[NOISE] - mode.x[NOISE]) + slope * tail)
-            nu = 1 + np.exp(log_nu + np.sqrt(joint[1, 1]) * tail)
-            scales |= {"sigma": noise * np.sqrt((nu + 1) / (nu + 3)), "nu": nu}
+            # The noise follows the shape, and keeps from `x` only what the shape leaves of its variance.
+            centre, joint = prefit.tails
+            root = np.linalg.cholesky(np.roll(joint, -1, axis=(0, 1)))
+            own = (x[NOISE] - mode.x[NOISE]) * np.sqrt(2 * mode.collapsed.count)
+            scales |= skew_t.unpacked(np.r_[mode.x[NOISE], centre[1:]] + np.roll(root @ np.r_[tail, own], 1))
         for name, value in scales.items():
             if name in mode.priors:
                 value = np.squeeze(value) if isinstance(mode.priors[name], Prior) else np.asarray(value)

@@ -4,6 +4,8 @@ Each round of scoring is Gaussian. Its rows are the sales, and then the same sal
 errors' scale.
 """
 
+from functools import reduce
+
 import numpy as np
 from scipy import sparse
 
@@ -14,6 +16,7 @@ from pyhedonic.arrays import Array, blocks
 from pyhedonic.limits import require_within
 from pyhedonic.priors import Priors
 from pyhedonic.problems.area_equations import AreaEquations, Tails
+from pyhedonic.threads import in_threads
 
 
 class SaleRows:
@@ -41,14 +44,15 @@ class SaleRows:
         self.tails: Tails | None = None
 
     def _sums(self, y: Array, weights: Array) -> tuple[Array, Array, sparse.csr_array]:
-        root, P = np.sqrt(weights), self._X.shape[1]
-        residual, A = y - self._X @ self._collapsed.pilot, sparse.csr_array(self._A * root[:, None])
-        total, cross = np.zeros((P + 1, P + 1)), np.zeros((A.shape[1], P + 1))
-        for rows in blocks(len(y), P, 1 << 23):
-            B = np.c_[self._X[rows], residual[rows]] * root[rows, None]
-            total += B.T @ B
-            cross += A[rows].T @ B
-        return total, cross, sparse.csr_array(A.T @ A)
+        root, residual = np.sqrt(weights), y - self._X @ self._collapsed.pilot
+
+        def sums(rows: slice) -> tuple[Array, Array, sparse.csr_array]:
+            B, A = np.c_[self._X[rows], residual[rows]], sparse.csr_array(self._A[rows] * root[rows, None])
+            B *= root[rows, None]
+            return B.T @ B, A.T @ B, sparse.csr_array(A.T @ A)
+
+        pieces = blocks(len(y), 1, int(np.clip(len(y) // 2 + 1, 4000, 32_000)))
+        return reduce(lambda a, b: (a[0] + b[0], a[1] + b[1], a[2] + b[2]), in_threads(sums, pieces))
 
     def _collapse(
         self, y: Array, weights: Array, noise: Array, noise_weight: float, count: float, gap: float

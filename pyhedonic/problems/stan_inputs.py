@@ -266,10 +266,10 @@ def _hyper_map(prefit: Prefit, knees: Array) -> Array:
     centre, sd = mode.x - slopes * pooled(mode.x), np.sqrt(np.diag(shear @ covariance @ shear.T))
     table, tail_rows = np.zeros((len(sd), 6)), np.zeros((0, 6))
     if prefit.tails:
-        (_, log_nu), joint = prefit.tails
-        tail_rows = np.array([[log_nu, np.sqrt(joint[1, 1]), 0, 0, 0, 0]])
-        table[NOISE, 5] = joint[0, 1] / np.sqrt(joint[1, 1])
-        sd[NOISE] *= np.sqrt((joint[0, 0] - table[NOISE, 5] ** 2) * 2 * mode.collapsed.count)
+        means, joint = prefit.tails
+        spreads, follows = np.sqrt(np.diag(joint))[1:], np.linalg.solve(joint[1:, 1:], joint[0, 1:])
+        tail_rows = np.column_stack([means[1:], spreads, np.zeros((len(spreads), 3)), follows * spreads])
+        sd[NOISE] *= np.sqrt((joint[0, 0] - follows @ joint[0, 1:]) * 2 * mode.collapsed.count)
     values = np.exp(centre)
     table[:, :3] = modes.scale_map(values, sd, np.r_[values[NOISE] / 4, mode.noise_ratio, 1, knees * values[OTHERS]]).T
     for row, (scales, share) in zip(table[OTHERS], mode.profiles, strict=True):

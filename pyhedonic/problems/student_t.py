@@ -1,4 +1,4 @@
-"""The Student-t likelihood: its density, draws and working response, and LOO by quadrature."""
+"""The Student-t likelihood, plain or skewed: its draws and working response, and LOO by quadrature."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from pyhedonic.algebra import modes
+from pyhedonic.algebra import modes, skew_t
 from pyhedonic.algebra.pull import Pull
 from pyhedonic.arrays import Array, blocks, run_starts
 from pyhedonic.errors import InputError
-from pyhedonic.priors import Gamma, Priors, listed
+from pyhedonic.priors import Gamma, Normal, Priors, listed
 from pyhedonic.problems import held_out
 from pyhedonic.problems.area import AreaProblem
 from pyhedonic.problems.area_equations import Scores, Tails
@@ -19,22 +19,6 @@ from pyhedonic.threads import in_threads
 
 _NODES, _FEW = 41, 12
 _LEAST_WEIGHT = 0.15
-
-
-def _t_log_density(residual: Array, sigma: Array | float, nu: Array | float) -> Array:
-    density = np.square(residual)
-    density *= 1 / (nu * sigma**2)
-    density += 1
-    np.log(density, out=density)
-    density *= -(nu + 1) / 2
-    density -= special.betaln(nu / 2, 0.5) + np.log(np.sqrt(nu) * sigma)
-    return density
-
-
-def _unpacked(x: Array) -> tuple[float, float]:
-    """sigma and nu, from the coordinates of `Tails`."""
-    nu = 1 + np.exp(x[1])
-    return np.exp(x[0]) * np.sqrt((nu + 1) / (nu + 3)), nu
 
 
 def _pull(residual: Array, weight: Array | float, draws: Draws) -> tuple[Array, Array]:
@@ -59,54 +43,49 @@ def _nodes(pull: Pull, mean: Array, variance: Array, few_sales: bool) -> tuple[A
 
 
 class StudentTProblem(AreaProblem):
-    normal_errors = False
+    shape_names: tuple[str, ...] = ("nu",)
 
     def default_priors(self) -> dict[str, Any]:
         return super().default_priors() | {"nu": Gamma(2, 0.1)}
 
     def scores(self, mean: Array, deviations: Array, priors: Priors, start: Tails | None) -> Scores:
-        prior, sd = listed(priors, "nu")[0], np.sqrt(np.mean(deviations**2, axis=1))
+        sd = np.sqrt(np.mean(deviations**2, axis=1))
         nodes, shares = special.roots_hermitenorm(5)
         spread_out, shares = mean[:, None] + sd[:, None] * nodes, shares / shares.sum()
 
         def energy(x: Array) -> float:
-            expected = _t_log_density(spread_out, *_unpacked(x)).sum(axis=0) @ shares
-            return float(-expected - prior.log_density(_unpacked(x)[1]) - x[1])
+            shape = skew_t.unpacked(x)
+            expected = skew_t.log_density(spread_out, shape).sum(axis=0) @ shares
+            return float(-expected - x[1] - sum(listed(priors, n)[0].log_density(shape[n]) for n in self.shape_names))
 
-        unit, guess = (
-            np.minimum(0.5, np.array([1, 6]) / np.sqrt(len(mean))),
-            np.log([0.85 * np.hypot(mean, sd).mean(), 3]),
-        )
-        tails = modes.find_mode(energy, start[0] if start else guess, unit, np.full(2, 4))
+        size = 1 + len(self.shape_names)
+        unit = np.minimum(0.5, np.array([1, 6, 1][:size]) / np.sqrt(len(mean)))
+        guess = np.log([0.85 * np.hypot(mean, sd).mean(), 3, 1][:size])
+        mode, covariance = modes.find_mode(energy, start[0] if start else guess, unit, np.array([4, 4, 0.4][:size]))
         # The density is skewed towards a large nu, so each side's spread is measured on that side.
-        mode, covariance = tails
         ridge = covariance[1] / np.sqrt(covariance[1, 1])
         rises = np.array([energy(mode + step * ridge) for step in (-3, 3)]) - energy(mode)
         below, above = np.sqrt(4.5 / rises.clip(1.5, 13.5))
         mode = mode + np.sqrt(2 / np.pi) * (above - below) * ridge  # the mean and variance of a split normal
         tails = mode, covariance + ((1 - 2 / np.pi) * (above - below) ** 2 + above * below - 1) * np.outer(ridge, ridge)
-        sigma, nu = _unpacked(mode)
-        r = spread_out / sigma
-        inverse = 1 / (nu + r**2)
-        spread, information = (nu + 1) * (r**2 * inverse) @ shares - 1, 2 * nu / (nu + 3)
+        shape = skew_t.unpacked(mode)
+        sigma, nu = shape["sigma"], shape["nu"]
+        (slope, curvature), fisher = skew_t.pull(spread_out / sigma, shape), (nu + 1) / (nu + 3)
+        typical = skew_t.from_t(special.stdtrit(nu, (np.arange(200) + 0.5) / 200), shape)
+        information = np.mean((typical * skew_t.pull(typical, shape)[0] - 1) ** 2)
+        spread = (spread_out / sigma * slope) @ shares - 1
         if self.is_thin:  # Fisher's scoring
-            return Scores(mean * (nu + 3) / (nu + (mean / sigma) ** 2), np.ones(len(mean)), spread, information, tails)
+            residuals = sigma * skew_t.pull(mean / sigma, shape)[0] / fisher
+            return Scores(residuals, np.ones(len(mean)), spread, information, tails)
         # The curvature, over Fisher's. That of an outlier is negative, and too little of it would make steps overshoot.
-        weights = np.maximum((nu + 3) * ((nu - r**2) * inverse**2) @ shares, _LEAST_WEIGHT if start else 1)
-        residuals = sigma * (nu + 3) * (r * inverse) @ shares / weights
-        return Scores(residuals, weights, spread, information, tails)
+        weights = np.maximum(curvature @ shares / fisher, _LEAST_WEIGHT if start else 1)
+        return Scores(sigma * (slope @ shares) / fisher / weights, weights, spread, information, tails)
 
     def error_log_density(self, residual: Array, draws: Draws) -> Array:
-        return _t_log_density(residual, draws["sigma"], draws["nu"])
+        return skew_t.log_density(residual, draws)
 
     def unit_errors(self, draws: Draws, count: int, rng: np.random.Generator) -> Array:
-        return rng.standard_t(draws["nu"], (count, len(draws["nu"])))
-
-    def error_variances(self, draws: Draws) -> Array:
-        """A t is a normal whose precision is chi-squared; each draw gets its own slice of that."""
-        count = len(draws["nu"])
-        share = (np.argsort(np.arange(count) * 0.6180339887 % 1) + 0.5) / count
-        return draws["sigma"] ** 2 * draws["nu"] / special.chdtri(draws["nu"], 1 - share)
+        return skew_t.from_t(rng.standard_t(draws["nu"], (count, len(draws["nu"]))), draws)
 
     def held_out_areas(self, draws: Draws, depth: int) -> Array:
         if depth < len(self.outer):
@@ -139,3 +118,10 @@ class StudentTProblem(AreaProblem):
             return -np.log(np.exp(inverse, out=inverse).sum(axis=0))
 
         return held_out.jobs(self, draws, self.groupings(draws), integrate, 1 << 15)
+
+
+class SkewTProblem(StudentTProblem):
+    shape_names = ("nu", "skew")
+
+    def default_priors(self) -> dict[str, Any]:
+        return super().default_priors() | {"skew": Normal(0.0, 0.5)}

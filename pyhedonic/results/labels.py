@@ -28,6 +28,7 @@ _ORDER = (
     "tau",
     "rho",
     "nu",
+    "skew",
 )
 
 
@@ -76,8 +77,9 @@ def in_user_units(problem: Problem, variables: dict[str, Array], centred: bool) 
 def build_tree(problem: Problem, variables: dict[str, Array], stats: dict[str, Array]) -> xr.DataTree:
     """A tree in ArviZ's schema. It takes over the arrays."""
     design, axes = problem.design, problem.axes()
-    if "nu" in variables and np.isposinf(variables["nu"]).all():  # as the stock programs write normal errors
-        del variables["nu"]
+    for name, unused in {"nu": np.inf, "skew": 0}.items():  # as the stock programs write errors that have none
+        if name in variables and (variables[name] == unused).all():
+            del variables[name]
     sample = dict(zip(SAMPLE, map(np.arange, next(iter((stats or variables).values())).shape[:2]), strict=True))
     sales = ("sale", sale_labels(design))
     lengths = [len(labels) for _, labels in [*axes.values(), sales]]

@@ -79,7 +79,7 @@ def market(
 
     `areas` is a count, or your own polygons. A share `empty` of them gets no sale, and the others get
     at least one each and then uneven numbers. Set parameters by name, as in `rho=0.9` or `beta=[...]`;
-    the defaults are intercept 12, sigma 0.3, tau 0.15, rho 0.6, nu 4, omega 1, kappa 1, and random
+    the defaults are intercept 12, sigma 0.3, tau 0.15, rho 0.6, nu 4, skew -0.3, omega 1, kappa 1, and random
     coefficients. For `mesf`, every candidate eigenvector has one. No error moves a price more than 25-fold.
 
     `terms` adds to the formula, as in "re(area, by=x1) + trend(date) + field(x, y)", and the model may have a `noise`
@@ -108,7 +108,7 @@ def market(
     )
     problem = model.unselected().bind(layout, None)
     assert isinstance(problem, AreaProblem)
-    values = {"intercept": 12, "sigma": 0.3, "tau": 0.15, "rho": 0.6, "nu": 4, "omega": 1, "kappa": 1}
+    values = {"intercept": 12, "sigma": 0.3, "tau": 0.15, "rho": 0.6, "nu": 4, "skew": -0.3, "omega": 1, "kappa": 1}
     values = {name: value for name, value in values.items() if name in problem.priors}
     sizes = {"beta": len(layout.X.names)} | {name: block.shape[1] for name, block in problem.columns.items()}
     further = {"smooth_sd": len(problem.scales), "noise_beta": len(layout.noise.names)}

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
+from pyhedonic.algebra import skew_t
 from pyhedonic.arrays import Array, blocks
 from pyhedonic.errors import InputError, require_probability
 from pyhedonic.inputs import weights as weights_input
@@ -104,7 +105,7 @@ def sale_moran(fit: Fit) -> dict[str, float] | None:
         [problem.residuals(draws, rows)[0] / problem.at(draws, rows)["sigma"] for rows in pieces]
     )
     if not problem.normal_errors:  # a few outliers side by side hardly sway such a fit, and must not sway this
-        residuals = special.ndtri(special.stdtr(draws["nu"], residuals).clip(1e-9, 1 - 1e-9))
+        residuals = special.ndtri(skew_t.cdf(residuals, draws).clip(1e-9, 1 - 1e-9))
     nearest = design.places.neighbours(design.order)
     placed = np.flatnonzero(nearest[:, 0] >= 0)
     links = np.searchsorted(placed, nearest[placed].ravel())

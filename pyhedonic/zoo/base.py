@@ -15,8 +15,10 @@ from pyhedonic.priors import Priors
 from pyhedonic.problems.area import AreaProblem
 from pyhedonic.problems.area_equations import Effects
 from pyhedonic.problems.base import Problem
-from pyhedonic.problems.student_t import StudentTProblem
+from pyhedonic.problems.student_t import SkewTProblem, StudentTProblem
 from pyhedonic.stan.program import flattened
+
+_ERRORS: dict[str, type[AreaProblem]] = {"normal": AreaProblem, "t": StudentTProblem, "skew-t": SkewTProblem}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +88,8 @@ class Model(ABC):
 class AreaModel(Model):
     """y = X beta + alpha[area] + error; a subclass gives the form of alpha.
 
-    `errors` is "normal" or "t". `noise` gives terms for the log of their scale, as in "log(living_area) + s(age)".
+    `errors` is "normal", "t" or "skew-t". `noise` gives terms for the log of their scale, as in
+    "log(living_area) + s(age)".
     """
 
     errors: str = "normal"
@@ -94,7 +97,7 @@ class AreaModel(Model):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_choice("errors", self.errors, ("normal", "t"))
+        require_choice("errors", self.errors, _ERRORS)
 
     @property
     def label(self) -> str:
@@ -126,4 +129,4 @@ class AreaModel(Model):
                 raise InputError(
                     f"{level!r} parts the areas no differently from the level beside it. Remove it from `area`."
                 )
-        return (StudentTProblem if self.errors == "t" else AreaProblem)(design, priors, effects)
+        return _ERRORS[self.errors](design, priors, effects)
