@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pyhedonic import priors as priors
     from pyhedonic import simulate as simulate
     from pyhedonic import tables as tables
+    from pyhedonic import valuation as valuation
     from pyhedonic import zoo as zoo
     from pyhedonic.batch import fit_many as fit_many
     from pyhedonic.errors import ConvergenceWarning as ConvergenceWarning
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from pyhedonic.storage import load as load
     from pyhedonic.writing import write as write
 
-_MODULES = ("accuracy", "datasets", "flood", "plots", "prepare", "priors", "simulate", "tables", "zoo")
+_MODULES = ("accuracy", "datasets", "flood", "plots", "prepare", "priors", "simulate", "tables", "valuation", "zoo")
 _HOMES = {
     "fit": "fitting",
     "stan_data": "fitting",

@@ -5,9 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
-from pyhedonic import fitting, zoo
+from pyhedonic import fitting, ratios, zoo
 from pyhedonic.arrays import Array
 from pyhedonic.batch import fit_many
 from pyhedonic.errors import InputError, require_choice, require_probability
@@ -37,17 +36,24 @@ def _paired(actual: Any, predicted: Predicted, by: Any) -> pd.DataFrame:
         columns.require_columns(predicted, ["median"], "predictions")
     given = predicted if isinstance(predicted, pd.DataFrame) else {"median": predicted}
     table = table.assign(**{n: aligned(given[n], "predictions") for n in ("median", "lower", "upper") if n in given})
-    for name in ("actual", "median"):
-        columns.positive(table, name, "prices")
-    return columns.complete(
-        table.assign(group="all" if by is None else aligned(by, "groups")), [*table, "group"], "prices"
-    )
+    for name, source in (("actual", actual), ("median", given["median"])):
+        label = own if isinstance(own := getattr(source, "name", None), str) else name
+        columns.positive(table[name].to_frame(label), label, "prices")
+    several = isinstance(by, list | tuple) and len(by) > 0 and all(np.ndim(column) == 1 for column in by)
+    groups = [column for _, column in by.items()] if isinstance(by, pd.DataFrame) else by if several else [by]
+    for k, column in enumerate(groups if by is not None else []):
+        values = aligned(column, "groups")
+        table[f"by {getattr(column, 'name', None) or k}"] = pd.Series(values, table.index).astype(getattr(column, "dtype", values.dtype))
+    return columns.complete(table, list(table.columns), "prices")
 
 
-def _by_group(table: pd.DataFrame, grouped: bool, measure: Callable[[pd.DataFrame], dict[str, float]]) -> pd.DataFrame:
-    groups = [("all", table), *(table.groupby("group") if grouped else [])]
+def _by_group(table: pd.DataFrame, measure: Callable[[pd.DataFrame], dict[str, Any]]) -> pd.DataFrame:
+    keys = [name for name in table.columns if name.startswith("by ")]
+    groups = [(("all",) * max(1, len(keys)), table), *(table.groupby(keys, observed=True) if keys else [])]
+    labels = pd.MultiIndex.from_tuples([label for label, _ in groups], names=[key[3:] for key in keys] or None)
     with np.errstate(divide="ignore", invalid="ignore"):
-        return pd.DataFrame([{"n": len(rows)} | measure(rows) for _, rows in groups], [name for name, _ in groups])
+        found = [{"n": len(rows)} | measure(rows) for _, rows in groups]
+    return pd.DataFrame(found, labels if len(keys) > 1 else [label for label, in labels])
 
 
 def scores(actual: Any, predicted: Predicted, by: Any = None, prob: float = 0.9) -> pd.DataFrame:
@@ -77,32 +83,32 @@ def scores(actual: Any, predicted: Predicted, by: Any = None, prob: float = 0.9)
         score = np.mean(high - low + 2 / (1 - prob) * missed)
         return found | {"coverage": 100 * price.between(rows["lower"], rows["upper"]).mean(), "interval_score": score}
 
-    return _by_group(_paired(actual, predicted, by), by is not None, measure)
+    return _by_group(_paired(actual, predicted, by), measure)
 
 
-def ratio_study(actual: Any, predicted: Predicted, by: Any = None) -> pd.DataFrame:
+def ratio_study(
+    actual: Any, predicted: Predicted, by: Any = None, *, trim: float | None = None, prob: float = 0.95
+) -> pd.DataFrame:
     """The IAAO's statistics of predicted over actual price, in the row "all" and for each group in `by`.
 
     `cod` is the mean absolute deviation from the median ratio, in percent of it; `prd` is the mean ratio
     over the price-weighted one; and `prb` is the relative change in the ratio when value doubles. A `prd`
-    above 1 or a negative `prb` means that dearer homes are valued too low. No outlier is trimmed.
+    above 1 or a negative `prb` means that dearer homes are valued too low. Each has a confidence interval, from
+    `<name>_lower` to `<name>_upper`, and `<name>_met` says whether it is in the IAAO's range for single-family homes.
+
+    `by` is a column, or a table or list of several. `trim` leaves out each group's ratios that are this many
+    interquartile ranges beyond its quartiles, and counts them in `trimmed`: the IAAO suggests 1.5 or 3.
     """
+    require_probability("prob", prob)
+    if trim is not None and (isinstance(trim, bool) or not isinstance(trim, int | float) or not trim > 0):
+        raise InputError(f"trim is {trim!r}. Give a number of interquartile ranges, such as 1.5 or 3.")
 
-    def measure(rows: pd.DataFrame) -> dict[str, float]:
-        price, guess = rows["actual"].to_numpy(), rows["median"].to_numpy()
-        ratio = guess / price
-        middle = np.median(ratio)
-        value = np.log2((guess / middle + price) / 2)
-        slope = stats.linregress(value, ratio / middle - 1) if np.ptp(value) > 0 else None
-        return {
-            "median_ratio": middle,
-            "cod": 100 * np.mean(np.abs(ratio - middle)) / middle,
-            "prd": ratio.mean() / (guess.sum() / price.sum()),
-            "prb": slope.slope if slope else np.nan,
-            "prb_se": slope.stderr if slope and len(rows) > 2 else np.nan,
-        }
+    def measure(rows: pd.DataFrame) -> dict[str, Any]:
+        price, guess = rows["actual"].to_numpy(dtype=float), rows["median"].to_numpy(dtype=float)
+        kept = ~ratios.is_outlier(guess / price, trim) if trim else np.ones(len(rows), dtype=bool)
+        return ratios.statistics(price[kept], guess[kept], prob) | {"n": kept.sum(), "trimmed": (~kept).sum()}
 
-    return _by_group(_paired(actual, predicted, by), by is not None, measure)
+    return _by_group(_paired(actual, predicted, by), measure)
 
 
 def _splits(

@@ -80,7 +80,7 @@ def stan_data(
     return sampling.declared_inputs(model, sampling.read_program(model), problem, _own_data(model, data))
 
 
-def _require_count(name: str, value: Any, least: int, most: int) -> int:
+def require_count(name: str, value: Any, least: int, most: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value <= most:
         raise InputError(f"{name} is {value!r}. Give a whole number from {least} to {most:,}.")
     return int(value)
@@ -147,13 +147,13 @@ def fit(
     if method == "laplace" and (model.stan_file or sampler_options):
         raise InputError(f"method='laplace' runs no Stan, so {some(sampler_options or ['stan_file'])} has no effect.")
     data = _own_data(model, data) | ({"prior_only": 1} if prior_only else {})
-    chains = _require_count("chains", chains, 1, 1000)
-    seed = secrets.randbelow(2**31) if seed is None else _require_count("seed", seed, 0, 2**32 - 1)
+    chains = require_count("chains", chains, 1, 1000)
+    seed = secrets.randbelow(2**31) if seed is None else require_count("seed", seed, 0, 2**32 - 1)
     problem = bind(
         model, formula, sales, areas, area=area, weights=weights, row_standardize=row_standardize, priors=priors,
         drop_invalid=drop_invalid, fill_areas=fill_areas,
     )  # fmt: skip
-    kept = problem.default_draws if draws is None else _require_count("draws", draws, 2, 10**7)
+    kept = problem.default_draws if draws is None else require_count("draws", draws, 2, 10**7)
     size = sum(len(names) for _, names in problem.axes().values())
     require_within("stored draws (chains x draws x parameters)", chains * kept * size)
     with serial_blas():

@@ -57,6 +57,15 @@ def require_format(path: FilePath) -> str:
     return kind
 
 
+def flattened(table: pd.DataFrame) -> pd.DataFrame:
+    """With one row of headers, and with its index as columns unless that only counts the rows."""
+    counts_rows = table.index.names == [None] and table.index.equals(pd.RangeIndex(len(table)))
+    flat = table.reset_index(drop=counts_rows or table.index.name in table.columns)
+    if isinstance(flat.columns, pd.MultiIndex):
+        flat.columns = [" ".join(map(str, parts)).strip() for parts in flat.columns]
+    return flat
+
+
 def write(table: pd.DataFrame, path: FilePath) -> None:
     """Write a table to .csv, .parquet, .gpkg or .geojson, replacing the file only once it is whole.
 
@@ -64,10 +73,7 @@ def write(table: pd.DataFrame, path: FilePath) -> None:
     counts the rows. For GIS: `ph.write(fit.area_table(), "areas.gpkg")`.
     """
     kind = require_format(path)
-    counts_rows = table.index.names == [None] and table.index.equals(pd.RangeIndex(len(table)))
-    flat = table.reset_index(drop=counts_rows or table.index.name in table.columns)
-    if isinstance(flat.columns, pd.MultiIndex):
-        flat.columns = [" ".join(map(str, parts)).strip() for parts in flat.columns]
+    flat = flattened(table)
     if kind in _MAPS and not isinstance(flat, gpd.GeoDataFrame):
         raise InputError(f"This table has no geometry, so it cannot be written to {path}. Use .csv or .parquet.")
     with atomic(path) as scratch:

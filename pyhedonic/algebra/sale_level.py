@@ -62,7 +62,7 @@ class SaleLevel(Collapsed):
 
 
 class Expansion:
-    """Stands in for `SaleLevel.at` near one point, where every value would cost a large factorisation.
+    """Stands in for the deviance near one point, where every value would cost a large factorisation.
 
     Each block is taken as some directions that the data inform equally, with the same effective parameters and the same
     curvature as it really has. The traces for those come from Hutchinson's probes. `coef` and `precision` are the
@@ -143,7 +143,8 @@ class Expansion:
                 shares[k] = np.clip(force[:, 0] @ self._informed(span, force)[span, 0] / size, 1e-9, 1 - 1e-6)
         return shares
 
-    def at(self, ratios: Sequence[float], rho: float = 0.0) -> Reduction:
+    def change(self, ratios: Sequence[float], rho: float, sigma: float) -> float:
+        """What to add to the `exact` reduction's deviance."""
         steps, count = np.log(np.array(ratios) / self._ratios), len(ratios)
         growth = np.expm1(2 * steps)
         log_det = self._traces_left[:count] / self._share / 2 @ np.log1p(self._share * growth)
@@ -152,7 +153,4 @@ class Expansion:
         if self._spatial:
             steps = np.r_[steps, np.diff(self._spatial.logit(np.array([self._rho, rho])))]
             log_det, gain = log_det + self._traces_left[-1] * steps[-1], gain + self._fit[-1] * steps[-1]
-        gram = self.exact.gram.copy()
-        gram[-1, -1] -= gain
-        log_det += self.exact.log_det + steps @ self._information @ steps
-        return Reduction(self.exact.count, self.exact.pilot, float(log_det), gram, self.exact.effects)
+        return float(log_det + steps @ self._information @ steps - gain / sigma**2)

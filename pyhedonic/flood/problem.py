@@ -42,12 +42,12 @@ class FloodProblem(Problem):
         enclosing = [np.zeros(len(design.areas), dtype=int), *(unit for unit, _ in self.units)]
         self.tree = Tree([outer[run_starts(inner)] for outer, inner in itertools.pairwise(enclosing)])
         super().__init__(design, priors)
-        for band, values in zip(bands, self.exposure.T, strict=True):
-            if np.ptp(values) == 0:
-                raise InputError(f"{band!r} is {values[0]:g} for every sale. Remove it from `exposure`.")
-        self.floor_areas(design.sales, "sales")
 
     def require_identified(self) -> None:
+        for band, values in zip(self.bands, self.exposure.T, strict=True):
+            if np.ptp(values) == 0:
+                raise InputError(f"{band!r} is {values[0]:g} for every sale. Remove it from `exposure`.")
+        self.floor_areas(self.design.sales, "sales")
         super().require_identified()
         centred = self.exposure - self.exposure.mean(axis=0)
         for band, others in dependent_columns(centred.T @ centred).items():

@@ -15,6 +15,7 @@ from pyhedonic.limits import require_within
 
 # The level of a fit with no `area`: one area, which every row is in.
 WHOLE = "(all)"
+OUTSIDE = "the location is missing or outside every area"
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,19 @@ def assign(rows: pd.DataFrame, areas: Areas | None, levels: list[str]) -> tuple[
     assert points is not None and areas is not None
     position = geo.containing(points, areas.geometry)
     rows = rows.assign(**{level: areas.paths[level].to_numpy()[position] for level in levels})
-    return rows, {"the location is missing or outside every area": position < 0} if (position < 0).any() else {}
+    return rows, {OUTSIDE: position < 0} if (position < 0).any() else {}
+
+
+def placed(table: pd.DataFrame, levels: list[str], maps: list[Areas]) -> tuple[pd.DataFrame, Array]:
+    """The same, where a point takes its ids from the first of the maps that holds it; and the rows that none holds."""
+    maps = [areas for areas in maps if geo.are_polygons(areas.geometry)] or maps[:1]
+    rows, faults = assign(table, maps[0], levels)
+    outside = next(iter(faults.values()), np.zeros(len(table), dtype=bool))
+    if not faults or len(maps) == 1:
+        return rows, outside
+    order = np.argsort(np.argsort(outside, kind="stable"))
+    rest, lost = placed(table[outside], levels, maps[1:])
+    return pd.concat([rows[~outside], rest]).iloc[order], np.r_[outside[~outside], lost][order]
 
 
 def filled(areas: Areas, C: sparse.csr_array) -> Areas:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from scipy import sparse
 from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, some, tell
 from pyhedonic.inputs import areas as area_input
-from pyhedonic.inputs import arithmetic, columns, ids, kinds, screening, terms
+from pyhedonic.inputs import arithmetic, columns, geometry, ids, kinds, screening, terms
 from pyhedonic.inputs import weights as weights_input
 from pyhedonic.inputs.areas import Areas
 from pyhedonic.inputs.formula import Formula, Part
@@ -38,6 +39,14 @@ class Design:
     rows: Array | slice = field(default_factory=lambda: slice(None))  # which of the user's rows were kept
     # The sales' coordinates, if they came with any; a saved fit has only who is whose neighbour.
     places: Places | None = None
+
+    @property
+    def known(self) -> pd.DataFrame:
+        """A table with the kinds, levels and ranges of the sales' columns."""
+        return self.sales
+
+    def require_sales(self) -> None:
+        """Only a `Withheld` design lacks them."""
 
     @property
     def borrowed(self) -> list[str]:
@@ -70,15 +79,52 @@ class Design:
         return self.W
 
     def named(self, table: pd.DataFrame, what: str) -> pd.DataFrame:
-        """A new table with its headers as the fit spells them, whatever their letter case."""
-        wanted = [*self.areas.levels, *self.areas.table.columns] if what == "areas" else list(self.sales.columns)
+        """A new table with its headers as the fit spells them, and with coordinates that only its geometry has."""
+        wanted = [*self.areas.levels, *self.areas.table.columns] if what == "areas" else list(self.known.columns)
         labels = columns.headers_as(list(columns.require_table(table, what).columns), wanted, f"The table of {what}")
-        return table if labels == list(table.columns) else table.set_axis(labels, axis=1)
+        table = table if labels == list(table.columns) else table.set_axis(labels, axis=1)
+        return table if what == "areas" else geometry.with_coordinates(table, self.formula.sale_columns)
 
     def prices(self, table: pd.DataFrame, what: str) -> Array:
         """What other sales sold for, in the units that are predicted."""
-        rows = columns.complete(self.named(table, what), self.formula.left.columns, what, like=self.sales)
+        rows = columns.complete(self.named(table, what), self.formula.left.columns, what, like=self.known)
         return self.formula.response.quantity(rows)
+
+
+@dataclass(eq=False)
+class Withheld(Design):
+    """That of a fit saved without its sales. It is given their `outline` as `sales`, and refuses whatever needs more.
+
+    `summaries` holds those attributes of the `Problem` that come from the sales and that predictions need.
+    """
+
+    summaries: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._outline = self.sales
+        del self.sales, self.y
+
+    @property
+    def known(self) -> pd.DataFrame:
+        return self._outline
+
+    def require_sales(self) -> None:
+        raise InputError("This needs the sales, and the fit was saved with sales=False. Use the whole fit.")
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("sales", "y"):
+            self.require_sales()
+        raise AttributeError(name)
+
+
+def outline(known: pd.DataFrame) -> pd.DataFrame:
+    """Each column's levels, or its least and greatest value, repeated to one length. A row of it is no sale."""
+    values = {
+        name: column.drop_duplicates().sort_values().iloc[[0, -1] if column.dtype.kind in "bifM" else slice(None)]
+        for name, column in known.items()
+    }
+    rows = np.arange(max(map(len, values.values())))
+    return pd.DataFrame({name: column.iloc[rows % len(column)].set_axis(rows) for name, column in values.items()})
 
 
 def _row_faults(table: pd.DataFrame, parts: Sequence[Part]) -> columns.Faults:

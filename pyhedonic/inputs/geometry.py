@@ -106,6 +106,17 @@ def find_coordinates(table: pd.DataFrame) -> tuple[Array, bool] | None:
     return axes.to_numpy(dtype=float), bool(degrees)
 
 
+def with_coordinates(table: pd.DataFrame, wanted: list[str]) -> pd.DataFrame:
+    """The table with the columns lon and lat, or x and y for no CRS, if they are wanted and only its geometry has them."""
+    if (own := _own_geometry(table)) is None:
+        return table
+    pair = ["lon", "lat"] if own.crs else ["x", "y"]
+    if not set(pair) <= set(wanted) or not set(pair).isdisjoint(table.columns):
+        return table
+    middles = shapely.bounds((own.to_crs(4326) if own.crs else own).array).reshape(-1, 2, 2).mean(axis=1)
+    return table.assign(**dict(zip(pair, middles.T, strict=True)))
+
+
 def find_geometry(table: pd.DataFrame) -> gpd.GeoSeries | None:
     """A table's geometry: its own, or points from its coordinates."""
     if (own := _own_geometry(table)) is not None or not (found := find_coordinates(table)):

@@ -3,12 +3,12 @@
 import ast
 
 _STATEFUL = {"bs", "cc", "cr", "cs", "center", "poly", "scale", "standardize", "s", "te", "re"}
-_STATEFUL |= {"ti", "trend", "season", "field"}
-_MATHS = {"log", "log10", "log2", "log1p", "exp", "exp2", "sqrt", "abs", "minimum", "maximum"}
+_STATEFUL |= {"ti", "pairs", "trend", "season", "field"}
+_MATHS = {"log", "log10", "log2", "log1p", "exp", "exp2", "sqrt", "abs", "minimum", "maximum", "clip"}
 _CONTRASTS = {"Treatment", "Poly", "Sum", "Helmert", "Diff"}
 _CALLS = _STATEFUL | _MATHS | _CONTRASTS | {"I", "C", "Q", "exp10", "logged"}
 _MEMBERS = {
-    "np": _MATHS | {"expm1", "square", "clip", "where", "floor", "ceil", "round", "sin", "cos", "tanh", "pi"},
+    "np": _MATHS | {"expm1", "square", "where", "floor", "ceil", "round", "sin", "cos", "tanh", "pi"},
     "contr": {"treatment", "SAS", "sum", "helmert", "diff", "poly"},
 }
 _DATE_PARTS = {"year", "quarter", "month", "day", "dayofyear", "dayofweek", "days"}

@@ -226,6 +226,7 @@ def pairs(*data: Any, _state: State) -> Array:
         _state |= {"kind": "pairs", "ends": ends, "centres": inside.mean(axis=0), "spreads": inside.std(axis=0)}
         _state |= {"bends": np.array([level, slope, left.clip(1e-6)]), "first": first, "second": second}
         _standardise(x, np.where(second < count, 1.0, _BEND_PENALTY)[:, None], _state)
+        _state |= {"low": np.array([-np.inf]), "high": np.array([np.inf])}  # it is flat beyond its ends
     return x
 
 

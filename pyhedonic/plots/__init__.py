@@ -12,9 +12,11 @@ from pyhedonic.plots.maps import (
     value_map,
 )
 from pyhedonic.plots.terms import smooth_map, smooths
+from pyhedonic.plots.valuation import explanation, price_index, ratios
 
 __all__ = [
     "area_map", "balance", "cluster_map", "coefficients", "comparison", "counterfactuals", "discounts",
-    "distribution", "exposure", "flood_curves", "impact_map", "impacts", "match_map", "observed_against_predicted",
-    "prediction_map", "predictive_check", "residuals", "smooth_map", "smooths", "value_map", "yearly_losses",
+    "distribution", "explanation", "exposure", "flood_curves", "impact_map", "impacts", "match_map",
+    "observed_against_predicted", "prediction_map", "predictive_check", "price_index", "ratios", "residuals",
+    "smooth_map", "smooths", "value_map", "yearly_losses",
 ]  # fmt: skip

@@ -26,6 +26,7 @@ _NAMED_LEVELS, _MOST_LINES = 24, 300
 
 
 def _term(fit: Fit, name: str) -> FittedTerm:
+    fit.problem.design.require_sales()
     return FittedTerm.named(fit.problem, fit.draws_for("A smooth"), name)
 
 

@@ -62,6 +62,8 @@ class Effects:
 class AreaEquations(Problem):
     """An area model's priors and blocks, and its equations. `AreaCriteria` and `AreaProblem` build on it."""
 
+    summaries = (*Problem.summaries, "noise_centre")
+
     def __init__(self, design: Design, priors: Priors | None, effects: Effects) -> None:
         self.effects = effects
         self.columns = {"gamma": pd.DataFrame(design.Z, columns=design.area_terms.names)}
@@ -92,6 +94,10 @@ class AreaEquations(Problem):
         names = np.array([*noise.names, *noise.basis_names], dtype=object)
         require_independent(moments.scatter[np.ix_(free, free)], list(names[free]), "sales, in `noise`")
         return moments
+
+    @cached_property
+    def noise_centre(self) -> Array:
+        return self.noise_moments.x_mean if self.design.noise.dense.width else np.zeros(0)
 
     @cached_property
     def noise_penalty(self) -> Array:
@@ -264,7 +270,7 @@ class AreaEquations(Problem):
     def log_spread(self, draws: Draws, noise: TermMatrix, rows: Rows) -> Array | None:
         if not noise.width:
             return None
-        coef, mean = draws["noise_coef"], self.noise_moments.x_mean
+        coef, mean = draws["noise_coef"], self.noise_centre
         return noise.times(rows, coef) - mean @ coef[: len(mean)]
 
     def area_coef(self, draws: Draws) -> Array:

@@ -8,13 +8,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from pyhedonic import priors as prior_rules
 from pyhedonic.algebra.moments import Moments
 from pyhedonic.algebra.sums import add_by_area, dependent_columns
 from pyhedonic.arrays import Array, Rows, blocks
 from pyhedonic.errors import InputError, some
-from pyhedonic.inputs.design import Design
+from pyhedonic.inputs.design import Design, Withheld
 from pyhedonic.inputs.terms import TermMatrix
 from pyhedonic.limits import require_within
 from pyhedonic.priors import HalfT, Normal, Priors, as_array
@@ -66,18 +67,22 @@ class Problem(ABC):
     bands: Sequence[str] = ()  # the columns of flooded shares
     # Cached properties that only the sampler needs.
     sampler_caches: ClassVar[tuple[str, ...]] = ()
+    # What a fit keeps of its sales when it is saved without them.
+    summaries: ClassVar[tuple[str, ...]] = ("y_sd", "x_mean", "area_shares", "most_exposure")
     # Dimensions too long for the default summary.
     long_axes: ClassVar[set[str]] = {"area", "sale", "basis", "eigenvector", "outer_area", "noise_basis"}
 
     def __init__(self, design: Design, priors: Priors | None) -> None:
         self.design = design
+        if isinstance(design, Withheld):
+            vars(self).update({name: design.summaries[name] for name in self.summaries}, priors=priors)
+            return
         if len(design.X.names) + design.Z.shape[1] >= len(design.y):
             raise InputError(
                 f"The formula makes {len(design.X.names) + design.Z.shape[1]:,} columns for {len(design.y):,} sales. "
                 "Use fewer terms, or pool their levels with re()."
             )
         self.y_sd = float(np.std(design.y[design.order], ddof=1))
-        self.penalty = design.X.penalties.reindex(columns=list(self.scales), fill_value=0.0)
         self._free, dense = ~self.penalty.any(axis=1).to_numpy(), design.X.dense
         scatter = self.moments.total_scatter(design.Z)
         names = np.array([*dense.names, *dense.basis_names, *design.area_terms.names], dtype=object)
@@ -100,6 +105,18 @@ class Problem(ABC):
     def moments(self) -> Moments:
         design = self.design
         return Moments.of(design.X.dense, design.y, design.area, design.order, len(design.areas))
+
+    @cached_property
+    def x_mean(self) -> Array:
+        return self.moments.x_mean
+
+    @cached_property
+    def area_shares(self) -> Array:
+        return self.moments.n / self.moments.count
+
+    @cached_property
+    def penalty(self) -> pd.DataFrame:
+        return self.design.X.penalties.reindex(columns=list(self.scales), fill_value=0.0)
 
     @cached_property
     def scales(self) -> dict[str, float]:
@@ -294,6 +311,10 @@ class Problem(ABC):
     def exposure(self) -> Array:
         return self.exposure_of(self.design.sales, "sales")
 
+    @cached_property
+    def most_exposure(self) -> Array:
+        return self.exposure.max(axis=0)
+
     def discount(self, draws: Draws, exposure: Array) -> Array | float:
         return 1.0
 
@@ -321,6 +342,9 @@ class Problem(ABC):
 
     def error_log_density(self, residual: Array, draws: Draws) -> Array:
         return normal_log_density(residual, draws["sigma"] ** 2)
+
+    def error_cdf(self, residual: Array, draws: Draws) -> Array:
+        return special.ndtr(residual / draws["sigma"])
 
     def errors(self, draws: Draws, count: int, rng: np.random.Generator) -> Array:
         """Fresh errors for some sales. None puts a price further from its expectation than a sale may be."""

@@ -42,7 +42,9 @@ class Mode:
     def __init__(self, problem: AreaEquations, collapsed: Collapsed, priors: Priors) -> None:
         """It stands at a rough guess until `search`."""
         self.problem, self.collapsed, self.effects, self.priors = problem, collapsed, problem.effects, priors
-        self._exact = self._reduce = lru_cache(maxsize=2 if problem.sparse_scales else 8)(collapsed.at)
+        self._exact = lru_cache(maxsize=2 if problem.sparse_scales else 8)(collapsed.at)
+        self._expansion: Expansion | None = None
+        self._deviances: dict[bytes, float] = {}
         names = [name for name in ("tau_outer", "smooth_sd", "omega", "kappa") if name in priors]
         self.sizes = {name: len(listed(priors, name)) for name in names}
         blocks = [as_array(priors[name]) for name in problem.columns if name in priors]
@@ -87,15 +89,10 @@ class Mode:
         assert isinstance(self.collapsed, SaleLevel)
         self._stand_at(self.x if start is None else start)
         origin, joint = self.best, self.conditional(self.best)
-        expansion = Expansion(
-            self.collapsed,
-            self.reduce(origin),
-            self.ratios(origin),
-            origin.rho,
-            joint.mean,
-            joint.precision * origin.noise**2,
+        ratios, outer = self.ratios(origin), self.sizes["tau_outer"]
+        self._expansion = expansion = Expansion(
+            self.collapsed, self.reduce(origin), ratios, origin.rho, joint.mean, joint.precision * origin.noise**2
         )
-        self._reduce, outer = lru_cache(maxsize=8)(expansion.at), self.sizes["tau_outer"]
         blocks = [*(3 + outer + self.problem.block_scales), *range(3, 3 + outer), *np.flatnonzero(self.used[1:3]) + 1]
         reach = np.r_[0.5, np.full(len(self.x) - 1, 3.0)]
         self.unit[blocks], reach[blocks] = expansion.sd, 1.0
@@ -127,7 +124,21 @@ class Mode:
         return tuple(float(f"{scale / at.noise:.13g}") for scale in scales)
 
     def reduce(self, at: Variances) -> Reduction:
-        return self._reduce(self.ratios(at), at.rho)
+        return self._exact(self.ratios(at), at.rho)
+
+    def log_det(self, at: Variances) -> float:
+        if self._expansion:
+            return self._expansion.exact.log_det + self._expansion.change(self.ratios(at), at.rho, np.inf)
+        return self.reduce(at).log_det
+
+    def _deviance(self, at: Variances) -> float:
+        if not self._expansion:
+            return self.conditional(at).deviance
+        # The sparse blocks' scales leave the coefficients' factorisation as it is.
+        mean, precision = self.prior(at)
+        if (key := np.r_[at.noise, precision].tobytes()) not in self._deviances:
+            self._deviances[key] = self._expansion.exact.condition(at.noise, mean, precision).deviance
+        return self._deviances[key] + self._expansion.change(self.ratios(at), at.rho, at.noise)
 
     def prior(self, at: Variances) -> tuple[Array, Array]:
         """The means and precisions of all the coefficients."""
@@ -139,7 +150,7 @@ class Mode:
         return np.r_[self._sale_prior[0], mean], np.r_[precision, sd**-2]
 
     def conditional(self, at: Variances) -> Conditional:
-        return self._exact(self.ratios(at), at.rho).condition(at.noise, *self.prior(at))
+        return self.reduce(at).condition(at.noise, *self.prior(at))
 
     def energy(self, x: Array) -> float:
         at = self.variances(x)
@@ -147,7 +158,7 @@ class Mode:
         if self.effects.spatial:
             share = special.expit(x[RHO])
             log_prior += listed(self.priors, "rho")[0].log_density(share) + np.log(share * (1 - share))
-        return float(self.reduce(at).condition(at.noise, *self.prior(at)).deviance / 2 - log_prior)
+        return float(self._deviance(at) / 2 - log_prior)
 
     @cached_property
     def profiles(self) -> list[tuple[Array, Array]]:
@@ -170,7 +181,7 @@ class Mode:
 
     def means(self, at: Variances) -> tuple[Array, Array]:
         """The coefficients and the effects."""
-        coef, reduction = self.conditional(at).mean, self._exact(self.ratios(at), at.rho)
+        coef, reduction = self.conditional(at).mean, self.reduce(at)
         return coef, reduction.effects @ reduction.contrast(coef)
 
     def draws(self, at: Variances, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -203,12 +214,20 @@ class Prefit:
             return cls(Mode(problem, problem.collapsed, priors).search(widely=widely))
         rows, start = SaleRows(problem), None
         collapsed, is_gaussian = rows.start(), problem.normal_errors and not problem.design.noise.width
+        last, damping = np.zeros(1), np.ones(1)
         for count in range(_MOST_ROUNDS):
             mode = Mode(problem, collapsed, priors)
             origin = mode.step(start) if problem.sparse_scales else mode.search(start, widely and not count).best
-            if start is not None and (is_gaussian or count > 3) and np.abs((mode.x - start) / mode.unit).max() < 0.5:
-                return cls(mode, rows.tails)
-            start = mode.x
+            if start is None:
+                start = mode.x
+            else:
+                # Among dozens of scales, one or two that the sales cannot tell apart may drift for long.
+                move = (mode.x - start) / mode.unit
+                if (is_gaussian or count > 3) and (np.abs(move).max() < 0.5 or move @ move < 0.15 * (len(move) - 12)):
+                    return cls(mode, rows.tails)
+                # Two such may also overshoot each other by turns.
+                damping = np.where(move * last < -0.5 * last**2, damping / 2, np.minimum(1.5 * damping, 1))
+                start, last = start + damping * (mode.x - start), move
             if not is_gaussian:
                 unknowns = mode.means_and_draws(origin, _DRAWS, np.random.default_rng(0))
                 collapsed = rows.scored(*unknowns, mode.best.noise, priors)

@@ -75,8 +75,8 @@ class SaleRows:
         fitted, noise = self._X @ coef + self._A @ effects, self._G @ coef[self._noise_span] + self._A_noise @ effects
         level, noise = noise[:, 0].mean(), noise - noise.mean(axis=0)
         # A first step of scoring can overshoot by far where errors are wild.
-        change = noise[:, 0] - self.log_spread
-        self.log_spread = self.log_spread + change / np.abs(change).max(initial=1)
+        self.log_spread = self.log_spread + (noise[:, 0] - self.log_spread).clip(-1, 1)
+        self.log_spread -= self.log_spread.mean()
         spread = np.exp(self.log_spread)
         deviations = (fitted[:, 1:] - fitted[:, :1]) / spread[:, None]
         scores = self.problem.scores((self._y - fitted[:, 0]) / spread, deviations, priors, self.tails)

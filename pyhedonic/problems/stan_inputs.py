@@ -244,7 +244,7 @@ def _pooling(mode: Mode) -> tuple[float, float]:
     """
     centre, step = mode.x.copy(), 0.02 * np.eye(len(mode.x))[RATIO]
     centre[RATIO] = np.log(ratio := max(mode.best.ratio, 0.03 * mode.noise_ratio))
-    rise = np.diff([mode.reduce(mode.variances(centre + k * step)).log_det for k in (-1, 0, 1)]).clip(1e-300)
+    rise = np.diff([mode.log_det(mode.variances(centre + k * step)) for k in (-1, 0, 1)]).clip(1e-300)
     share = float(np.clip(1 - np.log(rise[1] / rise[0]) / 0.04, 1e-4, 0.999))
     return ratio * np.sqrt(1 / share - 1), min(1, rise.mean() / 0.04 / share / mode.collapsed.moments.count)
 

@@ -84,6 +84,9 @@ class StudentTProblem(AreaProblem):
     def error_log_density(self, residual: Array, draws: Draws) -> Array:
         return skew_t.log_density(residual, draws)
 
+    def error_cdf(self, residual: Array, draws: Draws) -> Array:
+        return skew_t.cdf(residual / draws["sigma"], draws)
+
     def unit_errors(self, draws: Draws, count: int, rng: np.random.Generator) -> Array:
         return skew_t.from_t(rng.standard_t(draws["nu"], (count, len(draws["nu"]))), draws)
 

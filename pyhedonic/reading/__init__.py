@@ -195,4 +195,5 @@ def read(
     layout.require_no_units(table, text, str(path))
     wanted = {*map(_folded, [*text, *columns]), *_COORDINATES}
     unread = [name for name in table if only and _folded(name) not in wanted]
-    return _with_geometry(cells.typed(table, text, unread, decimal, separator == ",", day_first, true_numbers))
+    typed = cells.typed(table, text, unread, decimal, separator == ",", day_first, true_numbers, columns)
+    return _with_geometry(typed)

@@ -16,11 +16,12 @@ from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, require_choice
 from pyhedonic.files import FilePath
 from pyhedonic.inputs import columns
+from pyhedonic.inputs.design import Withheld
 from pyhedonic.limits import require_within
 from pyhedonic.priors import Prior
 from pyhedonic.problems.base import Draws, Problem
 from pyhedonic.results import areas as area_results
-from pyhedonic.results import dic, for_arviz, impacts, labels, levels, loo, marginal, predict, smooths, summary
+from pyhedonic.results import dic, for_arviz, impacts, labels, levels, loo, marginal, predict, smooths, summary, triage
 from pyhedonic.results.diagnostics import Diagnostics
 from pyhedonic.results.moves import Step, usual_variables
 from pyhedonic.results.own import OwnProgram
@@ -55,6 +56,8 @@ class Fit:
     diagnostics: Diagnostics
     record: Record
     own: OwnProgram | None = None
+    # The rows that `ph.valuation.fit` did not use, each with its `reason`.
+    set_aside: pd.DataFrame | None = None
     _criteria: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @property
@@ -81,6 +84,10 @@ class Fit:
     @property
     def has_stock_equations(self) -> bool:
         return self.model.stan_file is None or self.model.same_equations
+
+    @property
+    def has_sales(self) -> bool:
+        return not isinstance(self.problem.design, Withheld)
 
     @cached_property
     def _draws(self) -> Draws:
@@ -152,7 +159,7 @@ class Fit:
         names = columns.names(variables)
         for name in names:
             require_choice("variables", name, list(posterior))
-        quoted = self.has_stock_equations and self.problem.design.formula.response.is_proportional
+        quoted = self.has_stock_equations and self.has_sales and self.problem.design.formula.response.is_proportional
         percents = self._percents if quoted and {"beta", "gamma"} & set(names) else None
         return summary.estimates(posterior[names], self.diagnostics.table, percents, prob)
 
@@ -276,7 +283,10 @@ class Fit:
         fitted = smooths.FittedTerm.named(self.problem, self.draws_for("A smooth"), term)
         return smooths.contribution(fitted, self.posterior, at, self.record.seed)
 
-    def predict(self, sales: pd.DataFrame, areas: pd.DataFrame | None = None, prob: float = 0.9) -> pd.DataFrame:
+    def predict(
+        self, sales: pd.DataFrame, areas: pd.DataFrame | None = None, prob: float = 0.9, *, as_of: Any = None,
+        invalid: str = "raise",
+    ) -> pd.DataFrame:  # fmt: skip
         """The price that each row would sell for, in the response column's own units.
 
         `median`, `lower` and `upper` are quantiles of the posterior predictive distribution, and so
@@ -288,8 +298,21 @@ class Fit:
         `new_area` marks an area that the fit never saw, whose effect comes from the level above; a model with a
         graph refuses it. `extrapolated` marks a value beyond the fitted range or a new level of `re`, and `status`
         names the columns.
+
+        `as_of` values every row at one date, which needs no column and flags nothing. A row that cannot be valued
+        stops the call or, with invalid="flag", gets no price and a `status` that says why.
         """
-        targets = Targets(self.problem, sales, areas)
+        require_choice("invalid", invalid, ("raise", "flag"))
+        if invalid == "flag":
+            design = self.problem.design
+            others = [name for name in self.model.sale_columns if name in (*self.model.columns, *self.problem.bands)]
+            found = triage.Triage.of(self.problem, triage.dated(design, sales, as_of), areas, others)
+            usable = found.whole()
+            if usable.any() or not len(usable):
+                return found.spread(self.predict(found.table[usable], areas, prob, as_of=as_of), usable)
+            names = ["median", "lower", "upper", "new_area", "extrapolated", "status"]
+            return found.spread(pd.DataFrame(columns=names, dtype=float).astype({"status": object}), usable)
+        targets = Targets(self.problem, sales, areas, as_of=as_of)
         if self.has_stock_equations:
             return predict.quantiles(targets, self._draws, prob)
         return self._replicator("A prediction", self.record.seed).quantiles(targets, prob)
@@ -301,12 +324,13 @@ class Fit:
         *,
         seed: int | None = None,
         thin: int = 1,
+        as_of: Any = None,
     ) -> xr.DataArray:
         """Posterior predictive prices over chain, draw and `sale`. Rows in one new area share its effect.
 
         Without a `seed`, each call has fresh noise, so that the draws of separate calls can be summed.
         """
-        (posterior, draws, _), targets = self._every(thin), Targets(self.problem, sales, areas)
+        (posterior, draws, _), targets = self._every(thin), Targets(self.problem, sales, areas, as_of=as_of)
         if self.has_stock_equations:
             prices = predict.sample(targets, draws, seed, self.record.seed if seed is None else seed)
         else:
@@ -350,11 +374,14 @@ class Fit:
 
         return work
 
-    def save(self, path: FilePath) -> None:
-        """Write the fit to one netCDF file for `ph.load`. The file holds the columns of the sales that it used."""
+    def save(self, path: FilePath, sales: bool = True) -> None:
+        """Write the fit to one netCDF file for `ph.load`. The file holds the columns of the sales that it used.
+
+        With sales=False it holds only their ranges and levels. Such a fit values homes, and has no LOO or residuals.
+        """
         from pyhedonic.storage import save  # which builds on this module
 
-        save(self, path)
+        save(self, path, sales and self.has_sales)
 
     def to_arviz(
         self, *, log_likelihood: bool | None = None, posterior_predictive: bool = False, log_prior: bool = False,
@@ -385,10 +412,11 @@ class Fit:
     def describe(self) -> list[str]:
         """What was fitted to what, in a few lines."""
         design, checks = self.problem.design, self.diagnostics
-        empty = int((self.problem.moments.n == 0).sum())
         program = f" (from {self.model.stan_file})" if self.model.stan_file else ""
-        size = f"{len(design.y):,} sales in {len(design.areas):,} areas" + f" ({empty:,} with no sale)" * (empty > 0)
-        size = size if len(design.areas) > 1 else f"{len(design.y):,} sales"
+        size = f"{len(design.y):,} sales" if self.has_sales else "sales withheld"
+        if len(design.areas) > 1:
+            empty = int((self.problem.moments.n == 0).sum()) if self.has_sales else 0
+            size += f" in {len(design.areas):,} areas" + f" ({empty:,} with no sale)" * (empty > 0)
         run = f"{checks.chains} chains of {checks.draws:,} draws, seed {self.record.seed}"
         if checks.approximate:
             run = f"{checks.chains * checks.draws:,} draws from the Laplace approximation, seed {self.record.seed}"

@@ -59,11 +59,14 @@ class FittedTerm:
 
     def grid(self) -> Array:
         """Each level, period or month, and numbers over their range. A slope's number is 1 above its centre."""
+        self.problem.design.require_sales()
         state, seen = self.smooth.state, self.seen
         if state["kind"] == "levels":
             levels = np.unique(seen[:, : len(state["groups"])], axis=0)
             return np.c_[levels, np.full(len(levels), state["centre"] + 1)] if self.has_slopes else levels
         count = seen.shape[1] - self.has_slopes
+        if count > 6:
+            raise InputError(f"{self.smooth.name} has too many columns for a grid. Give its points in `at`.")
         axes = list(np.linspace(seen.min(axis=0), seen.max(axis=0), _GRID.get(count, 5)).T[:count])
         for k, levels in state.get("groups", {}).items():
             axes[k] = np.arange(len(levels))
@@ -91,7 +94,7 @@ def contribution(term: FittedTerm, posterior: xr.Dataset, at: pd.DataFrame | Non
     else:
         own = next(e for e in term.terms.part.expressions if e.text == smooth.name)
         part = Part([(own.text,)], [own], [])
-        rows = checked_rows(design.named(at, "points"), part, design.sales, "points")
+        rows = checked_rows(design.named(at, "points"), part, design.known, "points")
         points, labels = term.terms.on(rows, part).covariates[0], row_labels(at.index)
     require_within("values in one result", len(points) * term.coef.shape[1])
     values = term.on_grid(points, term.coef) if at is None else term.values(points, term.coef)

@@ -11,29 +11,15 @@ from pyhedonic.errors import InputError, some
 from pyhedonic.inputs import areas as area_input
 from pyhedonic.inputs import columns, ids
 from pyhedonic.inputs.design import checked_rows
-from pyhedonic.inputs.geometry import are_polygons
 from pyhedonic.inputs.terms import TermMatrix
 from pyhedonic.limits import require_within
 from pyhedonic.problems.area import AreaProblem
 from pyhedonic.problems.base import NOISE_PREFIX, Draws, Problem
-from pyhedonic.results import uninformed
+from pyhedonic.results import triage, uninformed
 from pyhedonic.threads import in_threads
 
 R = TypeVar("R")
 _BEHIND, _AHEAD = pd.Timedelta(days=366), pd.Timedelta(days=3 * 366)
-
-
-def _placed(table: pd.DataFrame, levels: list[str], maps: list[area_input.Areas]) -> pd.DataFrame:
-    """The rows with their area ids. A point takes them from the first of the maps that holds it."""
-    maps = [areas for areas in maps if are_polygons(areas.geometry)] or maps[:1]
-    placed, faults = area_input.assign(table, maps[0], levels)
-    if not faults:
-        return placed
-    (outside,) = faults.values()
-    if len(maps) == 1:
-        columns.refuse(faults, table.index, "rows to value")
-    both = pd.concat([placed[~outside], _placed(table[outside], levels, maps[1:])])
-    return both.iloc[np.argsort(np.argsort(outside, kind="stable"))]
 
 
 def _beyond(fitted: TermMatrix, seen: pd.DataFrame, new: TermMatrix, rows: pd.DataFrame) -> columns.Faults:
@@ -46,7 +32,8 @@ def _beyond(fitted: TermMatrix, seen: pd.DataFrame, new: TermMatrix, rows: pd.Da
     smooths = {smooth.name: smooth.outside(x) for smooth, x in zip(new.smooths, new.covariates, strict=True)}
     for expression in (e for e in fitted.part.expressions if e.text not in fitted.coder.levels):
         names, groups = expression.columns(), expression.groups if expression.text in smooths else []
-        numbers = [name for name in names if name not in groups and seen[name].dtype.kind in "if"]
+        ranged = "ifM" if expression.text in smooths and not expression.calls("pairs", "season") else "if"
+        numbers = [name for name in names if name not in groups and seen[name].dtype.kind in ranged]
         own, pooled = (
             {name: outside(rows[name], seen[name]) for name in numbers},
             bool(expression.calls("re") or groups),
@@ -57,6 +44,8 @@ def _beyond(fitted: TermMatrix, seen: pd.DataFrame, new: TermMatrix, rows: pd.Da
         # What no single number explains, such as a later date or a new ratio, falls on all the term's columns.
         whole = smooths.get(expression.text, np.zeros(len(rows), dtype=bool))
         for part in expression.arithmetic() if len(own) < len(names) and not pooled else ():
+            if set(expression.columns(part)) <= set(own):
+                continue
             values, known = (np.asarray(expression.evaluate(part, table)) for table in (rows, seen))
             if known.ndim == 1 and known.dtype.kind in "if":
                 whole = whole | outside(values, known)
@@ -75,11 +64,13 @@ class Targets:
     """
 
     def __init__(
-        self, problem: Problem, table: pd.DataFrame, areas: pd.DataFrame | None, needs_exposure: bool = True
-    ) -> None:
+        self, problem: Problem, table: pd.DataFrame, areas: pd.DataFrame | None, needs_exposure: bool = True,
+        as_of: Any = None,
+    ) -> None:  # fmt: skip
         self.problem, design = problem, problem.design
         levels, what, needed = design.areas.levels, "rows to value", [*design.formula.area.columns, *design.borrowed]
-        table, given = design.named(table, what), None
+        table, given = triage.dated(design, table, as_of), None
+        self._set_by_date = [] if as_of is None else triage.time_columns(design)
         require_within("sales", len(table))
         if not len(table):
             raise InputError("There are no rows to value. Check the filter that selected them.")
@@ -87,7 +78,8 @@ class Targets:
             if levels == [area_input.WHOLE]:
                 raise InputError("This fit was made with no `area`, so it has no use for `areas`. Leave them out.")
             given = area_input.from_table(design.named(areas, "areas"), levels, needed, design.areas.table)
-        self.table = _placed(table, levels, [design.areas, *filter(None, [given])])
+        self.table, outside = area_input.placed(table, levels, [design.areas, *filter(None, [given])])
+        columns.refuse({area_input.OUTSIDE: outside} if outside.any() else {}, table.index, what)
         self.rows = columns.complete(self.table, levels, what, ids=levels)
         self.exposure = problem.exposure_of(table, what) if needs_exposure else np.zeros((len(table), 0))
         self.units = design.areas.locate(self.rows)
@@ -104,9 +96,9 @@ class Targets:
             area[self.new] = len(self.area_table) + np.arange(self.new.sum())
             lent = pd.concat([self.area_table, strangers])[design.borrowed].iloc[area].set_axis(self.table.index)
             self.table = self.table.assign(**dict(lent.items()))
-        self.columns = columns.complete(self.table, design.formula.sale_columns, what, like=design.sales)
+        self.columns = columns.complete(self.table, design.formula.sale_columns, what, like=design.known)
         for terms in (design.X, design.noise):
-            terms.require_rowwise(design.sales)
+            terms.require_rowwise(design.known)
             columns.refuse(terms.part.faults(self.columns), self.table.index, what)
         self.X, self.noise = design.X.on(self.columns), design.noise.on(self.columns)
 
@@ -198,7 +190,7 @@ class Targets:
 
     def checked(self, name: str) -> pd.Series:
         """A column, as the kind that was fitted."""
-        return columns.complete(self.table, [name], "rows to value", like=self.problem.design.sales)[name]
+        return columns.complete(self.table, [name], "rows to value", like=self.problem.design.known)[name]
 
     def labelled(self, prices: Array) -> pd.DataFrame:
         """The result of `Fit.predict`, from the median, the interval's ends and any mean."""
@@ -209,15 +201,14 @@ class Targets:
     @property
     def status(self) -> Array:
         """For each row, "ok" or the columns in which it lies beyond the fitted sales."""
-        design, above = self.problem.design, self.exposure > self.problem.exposure.max(axis=0)
-        faults = _beyond(design.X, design.sales, self.X, self.columns) | self._area_faults
-        for fault, rows in _beyond(design.noise, design.sales, self.noise, self.columns).items():
+        design, above = self.problem.design, self.exposure > self.problem.most_exposure
+        faults = _beyond(design.X, design.known, self.X, self.columns) | self._area_faults
+        for fault, rows in _beyond(design.noise, design.known, self.noise, self.columns).items():
             faults[fault] = faults.get(fault, False) | rows
         faults |= {f"{band} is out of range": rows for band, rows in zip(self.problem.bands, above.T, strict=True)}
-        status = np.full(len(self.table), "", dtype=object)
-        for fault, rows in faults.items():
-            status[rows] += np.where(status[rows] == "", fault, f"; {fault}")
-        return np.where(status == "", "ok", status)
+        for name in self._set_by_date:  # the user chose that date, and its distance from the sales is in the interval
+            faults.pop(f"{name} is out of range", None)
+        return triage.joined(faults, np.full(len(self.table), "ok", dtype=object))
 
     def map(self, work: Callable[[Array], R], draws: Draws) -> Iterator[tuple[Array, R]]:
         """Work on blocks of rows, with the rows of an area kept together."""

@@ -19,7 +19,7 @@ from pyhedonic.errors import InputError, StanError
 from pyhedonic.files import FilePath, atomic
 from pyhedonic.inputs import terms
 from pyhedonic.inputs.areas import Areas
-from pyhedonic.inputs.design import Design
+from pyhedonic.inputs.design import Design, Withheld, outline
 from pyhedonic.inputs.formula import Formula
 from pyhedonic.inputs.places import Places
 from pyhedonic.limits import require_plausible
@@ -33,7 +33,7 @@ from pyhedonic.storage import migrations
 from pyhedonic.storage.packing import pack, unpack
 from pyhedonic.threads import serial_blas
 
-FORMAT = 3
+FORMAT = 4
 _GROUP = "pyhedonic"
 # HDF5 ignores what follows its own content, so the file ends in this and the SHA-256 of all that is before it.
 _SEAL = b"pyhedonic sha256 "
@@ -76,7 +76,31 @@ def _with_own(fit: Fit, saved: dict[str, Any] | None, stan_file: FilePath | None
     return fit
 
 
-def _described(fit: Fit) -> dict[str, Any]:
+def _in_place_of_sales(fit: Fit) -> dict[str, Any]:
+    problem, design = fit.problem, fit.problem.design
+    if fit.model.stan_file or design.X.outdated:
+        raise InputError("This fit needs its sales to predict, as a program of your own does. Save it with them.")
+    for smooth, x in (*design.X.pooled, *design.noise.pooled):
+        if smooth.state["kind"] == "levels" and len(smooth.keep) > max(len(x) / 2, 1) and len(x):
+            raise InputError(f"Most effects of {smooth.name} rest on one sale, and would give it away. Fit without it.")
+    needed = [*design.formula.sale_columns, *design.areas.levels, *fit.model.sale_columns]
+    known = outline(design.known[list(dict.fromkeys(needed))])
+    return {
+        "sales": known.assign(**{name: 1.0 for name in design.formula.left.columns if name not in needed}),
+        "neighbours": None,
+        "notes": (),
+        "set_aside": None,
+        "summaries": {name: getattr(problem, name) for name in problem.summaries},
+    }
+
+
+def _of_sales(fit: Fit) -> dict[str, Any]:
+    design = fit.problem.design
+    neighbours = design.places and design.places.neighbours(design.order)
+    return {"sales": design.sales, "neighbours": neighbours, "notes": design.notes, "set_aside": fit.set_aside}
+
+
+def _described(fit: Fit, sales: bool) -> dict[str, Any]:
     def plain(prior: Any) -> Any:
         if isinstance(prior, priors.Prior):
             return (type(prior).__name__, *astuple(prior))
@@ -84,18 +108,15 @@ def _described(fit: Fit) -> dict[str, Any]:
 
     design = fit.problem.design
     options = {name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in fit.model.options.items()}
-    return {
+    return (_of_sales if sales else _in_place_of_sales)(fit) | {
         "model": fit.model.name,
         "options": options | {"stan_file": options["stan_file"] and Path(options["stan_file"]).name},
         "formula": design.formula.text,
-        "sales": design.sales,
         "sale_terms": design.X.state,
         "noise_terms": design.noise.state,
-        "neighbours": design.places and design.places.neighbours(design.order),
         "areas": (design.areas.paths, design.areas.table, design.areas.geometry),
         "area_terms": design.area_terms.state,
         "weights": design.W,
-        "notes": design.notes,
         "carried": design.carried,
         "priors": plain(fit.problem.priors),
         "state": fit.problem.state,
@@ -123,13 +144,13 @@ def _rebuilt(saved: dict[str, Any], tree: xr.DataTree, version: int) -> Fit:
         Areas(*saved["areas"]),
         Record(**saved["record"]),
     )
-    X = terms.restore(formula.sale, saved["sale_terms"], saved["sales"])
+    summaries, sales = saved.get("summaries"), saved["sales"]
+    rows = sales.iloc[:0] if summaries else sales
+    X, noise = terms.restore(formula.sale, saved["sale_terms"], rows), terms.restore(formula.noise, saved["noise_terms"], rows)
     area_terms = terms.restore(formula.area, saved["area_terms"], areas.table)
-    y = tree["observed_data"]["y"].to_numpy().copy()
-    noise = terms.restore(formula.noise, saved["noise_terms"], saved["sales"])
-    design = Design(
-        formula, saved["sales"], y, X, noise, areas, area_terms, saved["weights"], saved["notes"], saved["carried"]
-    )
+    y = np.zeros(0) if summaries else tree["observed_data"]["y"].to_numpy().copy()
+    parts = formula, sales, y, X, noise, areas, area_terms, saved["weights"], saved["notes"], saved["carried"]
+    design = Withheld(*parts, summaries=summaries) if summaries else Design(*parts)
     design.places = None if saved["neighbours"] is None else Places(None, nearest=saved["neighbours"])
     with serial_blas():
         problem = model.bind(design, prior(saved["priors"]), saved["state"])
@@ -137,15 +158,15 @@ def _rebuilt(saved: dict[str, Any], tree: xr.DataTree, version: int) -> Fit:
     for name, (dim, labels) in problem.axes().items():
         if name in posterior and dim in posterior[name].dims and posterior[dim].to_numpy().tolist() != list(labels):
             raise ValueError(f"the draws of {name} do not match the stored design")
-    return Fit(model, problem, tree, Diagnostics.of(tree, record.sampler), record)
+    return Fit(model, problem, tree, Diagnostics.of(tree, record.sampler), record, set_aside=saved.get("set_aside"))
 
 
-def save(fit: Fit, path: FilePath) -> None:
+def save(fit: Fit, path: FilePath, sales: bool) -> None:
     fit.problem.design.formula.require_harmless("Make that a column of the sales, and fit again.")
     arrays: list[Array] = []
-    manifest = np.frombuffer(json.dumps(pack(_described(fit), arrays)).encode(), np.uint8)
+    manifest = np.frombuffer(json.dumps(pack(_described(fit, sales), arrays)).encode(), np.uint8)
     named = {"manifest": manifest} | {f"array_{k}": array for k, array in enumerate(arrays)}
-    tree = fit.idata.copy()
+    tree = fit.idata.copy() if sales else fit.idata.drop_nodes("observed_data", errors="ignore")
     tree[_GROUP] = xr.Dataset({name: (f"{name}_dim", array) for name, array in named.items()})
     tree.attrs |= {"pyhedonic_format": FORMAT, "model": fit.model.name, "formula": fit.formula}
     # Built in memory: HDF5 does not recover from a write that fails part-way, as on a full disk.

@@ -66,7 +66,7 @@ if __name__ == "__main__":
         for name, train, test in splits(folder, args.choose):
             columns = [column for column in COLUMNS if column in train]
             fit, seconds = timed(lambda t=train, c=columns: ph.valuation.fit(t, price="price", date="date", columns=c, seed=1))
-            ours, theirs = scored(test, ph.valuation.roll(fit, test)), scored(test, boosted(train, test, columns))
+            ours, theirs = scored(test, fit.predict(test)), scored(test, boosted(train, test, columns))
             show(f"{folder.name}, {name}", ours | {"seconds": seconds})
             show("  LightGBM", theirs)
             ratios.append({measure: ours[measure] / theirs[measure] for measure in ("median_ape", "rmse_log", "interval_score")})

@@ -12,20 +12,16 @@ import typer
 from typer import Argument, Option
 
 import pyhedonic as ph
+from pyhedonic.cli import common, valuation
+from pyhedonic.cli.common import Areas, AsOf, DayFirst, Decimal, Encoding, OneSaved, Out, Prob, Saved, Table
 from pyhedonic.errors import InputError, StanError, some
-from pyhedonic.files import require_writable
 
 app = typer.Typer(
     help="Bayesian hierarchical-spatial house-price models.", no_args_is_help=True, add_completion=False,
     rich_markup_mode=None, pretty_exceptions_enable=False,
 )  # fmt: skip
 
-Table = Annotated[str, Argument(help="Text, Excel, Parquet or a map. FILE::NAME picks a sheet or layer.")]
-Areas = Annotated[str | None, Option(help="The areas: polygons, or a table of their terms.")]
-Saved = Annotated[list[Path], Argument(help="Files written by `pyhedonic fit`.")]
-Decimal = Annotated[str | None, Option(help="'.' or ',', where numbers could be read either way.")]
-DayFirst = Annotated[bool | None, Option("--day-first/--month-first", help="Where dates could be read either way.")]
-Encoding = Annotated[str | None, Option(help="Of text that is not UTF-8, UTF-16 or Windows-1252.")]
+app.add_typer(valuation.app, name="valuation")
 
 
 def _show_version(asked: bool) -> None:
@@ -43,37 +39,10 @@ def _options(
     pass
 
 
-def _say(message: object) -> None:
-    print(message, file=sys.stderr)
-
-
-def _split(values: list[str] | None) -> list[str]:
-    """An option that may be repeated, or given once with commas."""
-    return [part.strip() for value in values or () for part in value.split(",") if part.strip()]
-
-
-def _read(source: str | None, ids: list[str], columns: list[str], **options: Any) -> Any:
-    return None if source is None else ph.read(source, ids=ids, columns=columns, only=True, **options)
-
-
-def _require_output(out: Path, *inputs: str | Path | None) -> None:
-    target = require_writable(out)
-    if any(target == Path(str(source).partition("::")[0]).expanduser().resolve() for source in inputs if source):
-        raise InputError(f"{out} is also an input, and would be overwritten. Choose another --out.")
-
-
 def _load(files: list[Path], first_program: Path | None = None) -> dict[str, Any]:
     names = [file.stem for file in files]
     fits = [ph.load(files[0], first_program), *map(ph.load, files[1:])]
     return dict(zip(names if len(set(names)) == len(names) else map(str, files), fits, strict=True))
-
-
-def _rows_for(fitted: Any, source: str | None, **options: Any) -> Any:
-    """A table to predict, with its columns named and typed as in the fit."""
-    design = fitted.problem.design
-    used = [*design.sales.columns, *design.formula.area.columns]
-    texts = [name for name, column in design.sales.items() if column.dtype == object]
-    return _read(source, [*texts, *design.areas.levels], used, **options)
 
 
 def _show(table: Any) -> None:
@@ -116,13 +85,13 @@ def demo(
     from pyhedonic import sampling
     from pyhedonic.stan.program import build_side_by_side
 
-    _require_output(out)
+    common.require_output(out)
     names, fits = ("hsar", "hslx", "hsdm"), {}
     build_side_by_side([sampling.read_program(ph.zoo.named(name)()) for name in names])
     sales, areas = ph.datasets.lucas_county()
     formula = "log(price) ~ log(living_area) + log(lot_size) + age + baths + C(year) | log(typical_size)"
     for name in names:
-        _say(f"Fitting {name} to {len(sales):,} Lucas County sales")
+        common.say(f"Fitting {name} to {len(sales):,} Lucas County sales")
         with redirect_stdout(sys.stderr):
             fits[name] = ph.fit(name, formula, sales, areas, area="cell", seed=1)
         print(
@@ -132,7 +101,7 @@ def demo(
         print()
     print("Comparison:")
     _show(ph.compare(fits).T)
-    _say(f"Wrote {ph.report(fits, out, title='Lucas County house prices, 1993 to 1998')}")
+    common.say(f"Wrote {ph.report(fits, out, title='Lucas County house prices, 1993 to 1998')}")
 
 
 @app.command()
@@ -187,8 +156,8 @@ def fit(
     from pyhedonic.inputs.formula import Formula
     from pyhedonic.inputs.geometry import find_geometry
 
-    _require_output(out, sales, areas, weights, stan_file)
-    levels, parsed = _split(area), Formula.parse(formula, noise=noise)
+    common.require_output(out, sales, areas, weights, stan_file)
+    levels, parsed = common.split(area), Formula.parse(formula, noise=noise)
     parsed.require_harmless("Make that a column of the sales.")
     options = {
         "errors": errors,
@@ -196,8 +165,8 @@ def fit(
         "lag": lag or None,
         "select": select,
         "threshold": threshold,
-        "exposure": _split(exposure) or None,
-        "columns": _split(columns) or None,
+        "exposure": common.split(exposure) or None,
+        "columns": common.split(columns) or None,
     }
     chosen = _model(
         model, options | {"floor_area": floor_area, "stan_file": stan_file, "same_equations": same_equations}
@@ -205,8 +174,8 @@ def fit(
     reading: dict[str, Any] = {"decimal": decimal, "day_first": day_first, "encoding": encoding}
     used = [*parsed.left.columns, *parsed.sale_columns, *parsed.area.columns, *chosen.sale_columns]
     rows, table = (
-        _read(sales, levels, used, **reading),
-        _read(areas, levels, [*parsed.area.columns, *parsed.sale_columns], **reading),
+        common.read(sales, levels, used, **reading),
+        common.read(areas, levels, [*parsed.area.columns, *parsed.sale_columns], **reading),
     )
     if hexagons is not None:
         if areas or not levels or levels[-1] in rows.columns:
@@ -222,44 +191,30 @@ def fit(
         )  # fmt: skip
     fitted.save(out)
     print(fitted)
-    _say(f"Wrote {out}")
+    common.say(f"Wrote {out}")
 
 
 @app.command()
 def predict(
-    saved: Annotated[Path, Argument(help="A file written by `pyhedonic fit`.")],
+    saved: OneSaved,
     sales: Table,
-    out: Annotated[
-        Path | None, Option(help="A .csv, .parquet or .gpkg file; by default, CSV on standard output.")
-    ] = None,
+    out: Out = None,
     areas: Annotated[str | None, Option(help="The terms of new areas, or other values for fitted ones.")] = None,
-    prob: Annotated[float, Option(help="The probability inside the interval.")] = 0.9,
+    prob: Prob = 0.9,
+    as_of: AsOf = None,
+    invalid: Annotated[str, Option(help="raise, or flag to give a bad row a status and no price.")] = "raise",
     stan_file: Annotated[Path | None, Option(help="The Stan program of your own that was fitted.")] = None,
     decimal: Decimal = None,
     day_first: DayFirst = None,
     encoding: Encoding = None,
 ) -> None:
     """Value homes: the input's rows, with a predicted price and its interval."""
-    from pyhedonic import writing
-
-    if out:
-        _require_output(out, saved, sales, areas, stan_file)
-        writing.require_format(out)
+    common.require_table_output(out, saved, sales, areas, stan_file)
     if saved.suffix != ".nc" and sales.endswith(".nc"):
         raise InputError(f"The saved fit comes first: pyhedonic predict {sales} {saved}")
     fitted, reading = ph.load(saved, stan_file), {"decimal": decimal, "day_first": day_first, "encoding": encoding}
-    rows = _rows_for(fitted, sales, **reading)
-    predicted = fitted.predict(rows, _rows_for(fitted, areas, **reading), prob)
-    for name, column in predicted.items():
-        while name in rows.columns:
-            name = f"predicted_{name}"
-        rows[name] = column.to_numpy()
-    rows = rows.reset_index(drop=rows.index.name in (None, "row"))
-    if out:
-        ph.write(rows, out)
-        _say(f"Wrote {len(rows):,} rows to {out}")
-    else:
-        writing.inert(rows).to_csv(sys.stdout.buffer, index=False, lineterminator="\r\n")
+    rows, others = common.rows_for(fitted, sales, dated=as_of is None, **reading), common.rows_for(fitted, areas, **reading)
+    common.emit(common.beside(rows, fitted.predict(rows, others, prob, as_of=as_of, invalid=invalid)), out)
 
 
 @app.command()
@@ -271,7 +226,7 @@ def compare(
 ) -> None:
     """Compare fits of the same sales by LOO and DIC."""
     if out:
-        _require_output(out, *saved)
+        common.require_output(out, *saved)
     table = ph.compare(_load(saved), by, level)
     _show(table.T)
     if out:
@@ -293,19 +248,15 @@ def report(
     encoding: Encoding = None,
 ) -> None:
     """Write a self-contained HTML report on one fit, or a comparison of several."""
-    from pyhedonic import writing
-
-    _require_output(out, *saved, holdout, stan_file)
-    if areas_out:
-        _require_output(areas_out, *saved, holdout, out)
-        writing.require_format(areas_out)
+    common.require_output(out, *saved, holdout, stan_file)
+    common.require_table_output(areas_out, *saved, holdout, out)
     fits = _load(saved, stan_file)
     first = next(iter(fits.values()))
-    rows = _rows_for(first, holdout, decimal=decimal, day_first=day_first, encoding=encoding)
-    _say(f"Wrote {ph.report(fits, out, title=title, holdout=rows)}")
+    rows = common.rows_for(first, holdout, decimal=decimal, day_first=day_first, encoding=encoding)
+    common.say(f"Wrote {ph.report(fits, out, title=title, holdout=rows)}")
     if areas_out:
         ph.write(first.area_table(), areas_out)
-        _say(f"Wrote {areas_out}")
+        common.say(f"Wrote {areas_out}")
 
 
 def _in_shell_words(message: object) -> str:
@@ -318,7 +269,8 @@ def _in_shell_words(message: object) -> str:
         "Pass a GeoDataFrame or your own graph": "Give --areas a map file, or --weights a GAL or GWT file",
         ", or give them with names=[...]": "", "marginal=False": "--no-marginal",
         "ph.load(path, stan_file=...)": "--stan-file", "columns=[...] or data={...}": "--columns",
-        "same_equations=True": "--same-equations", "prior_only=True": "--prior-only",
+        "same_equations=True": "--same-equations", "prior_only=True": "--prior-only", "`columns`": "--columns",
+        "`homes`": "--homes", "`holdout`": "--holdout", "as_of is": "--as-of is",
     }.items():  # fmt: skip
         text = text.replace(python, shell)
     return text
@@ -327,7 +279,7 @@ def _in_shell_words(message: object) -> str:
 def main() -> None:
     os.environ.setdefault("MPLBACKEND", "Agg")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a kill stops the chains too
-    warnings.showwarning = lambda message, *_, **__: _say(f"Warning: {_in_shell_words(message)}")
+    warnings.showwarning = lambda message, *_, **__: common.say(f"Warning: {_in_shell_words(message)}")
     try:
         app(prog_name="pyhedonic")
     except (InputError, StanError, OSError) as error:

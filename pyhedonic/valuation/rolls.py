@@ -1,0 +1,116 @@
+"""The roll: every parcel's value at one date, with its gaps filled from like homes nearby."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from pyhedonic.arrays import Array
+from pyhedonic.errors import InputError
+from pyhedonic.inputs.areas import WHOLE
+from pyhedonic.results import triage
+from pyhedonic.results.arguments import of_one_fit
+from pyhedonic.results.fit import Fit
+from pyhedonic.results.triage import Triage
+from pyhedonic.valuation.likeness import Likeness, coordinates
+
+# A gap is filled this many times, from the homes at these ranks of likeness. The far ones keep its spread honest.
+_RANKS = np.array([0, 1, 2, 4, 7, 12, 24, 60])
+_MOST_DONORS = 50_000
+
+
+def require_valuation(fit: Fit, purpose: str) -> None:
+    fit.draws_for(purpose)
+    if not fit.problem.design.formula.response.is_proportional or fit.problem.bands:
+        raise InputError(f"{purpose} needs an area model of a log price. Fit log(price), or use ph.valuation.fit.")
+
+
+def valuation_date(fit: Fit, as_of: Any) -> pd.Timestamp:
+    """By default, that of the last sale."""
+    design = fit.problem.design
+    return triage.as_date(design.known[triage.time_columns(design)[0]].max() if as_of is None else as_of)
+
+
+def likeness(fit: Fit, homes: pd.DataFrame, prices: Any, dates: bool = False) -> Likeness:
+    design = fit.problem.design
+    names = dict.fromkeys([*design.formula.sale_columns, *design.areas.levels])
+    unused = [WHOLE, *design.borrowed, *([] if dates else triage.time_columns(design))]
+    area = None if design.areas.levels == [WHOLE] else design.areas.levels[-1]
+    return Likeness(homes[[name for name in names if name not in unused]], np.log(np.asarray(prices)), area)
+
+
+@dataclass
+class Filled:
+    """`copies` has the rows that are `filled`, each several times on end, with its gaps taken from another home."""
+
+    found: Triage
+    whole: Array
+    filled: Array
+    copies: pd.DataFrame
+
+    @classmethod
+    def of(cls, fit: Fit, parcels: pd.DataFrame, as_of: pd.Timestamp) -> "Filled":
+        design = fit.problem.design
+        found = Triage.of(fit.problem, triage.dated(design, parcels, as_of), None)
+        names = [name for name in found.gaps if name in design.known]
+        for name in (name for name in names if design.known[name].dtype.kind in "if" and name not in design.areas.levels):
+            if design.known[name].min() > 0 and name not in coordinates(names):  # as offices mark an unknown size or year
+                found.add(name, "is out of range", found.table[name] <= 0)
+        whole, table = found.whole(), found.table[list(found.gaps)]
+        if whole.all() or not (fit.has_sales or whole.sum() > len(_RANKS)):
+            return cls(found, whole, np.zeros(len(whole), dtype=bool), table[:0])
+        if fit.has_sales:
+            like = likeness(fit, design.sales, design.formula.response.invert(design.y))
+        else:
+            donors = table[whole][:: -(-whole.sum() // _MOST_DONORS)]
+            like = likeness(fit, donors, fit.predict(donors, as_of=as_of)["median"])
+        rows = pd.DataFrame({name: table[name][~whole].mask(found.gaps[name][~whole]) for name in table})
+        filled, placed = ~whole, np.isfinite(like.located(rows)).all(axis=1)
+        filled[filled] = placed
+        if not placed.any():
+            return cls(found, whole, filled, table[:0])
+        donor, copies = like.nearest(rows[placed], _RANKS).ravel(), rows[placed].iloc[np.arange(placed.sum()).repeat(len(_RANKS))]
+        copies = copies.reset_index(drop=True)
+        for name in (name for name in like.homes if found.gaps[name][filled].any()):
+            kind = like.homes[name].dtype if like.homes[name].dtype.kind in "fM" else object
+            copies[name] = copies[name].astype(kind).fillna(like.homes[name].iloc[donor].reset_index(drop=True).astype(kind))
+        return cls(found, whole, filled, copies)
+
+    def stand_ins(self) -> tuple[pd.DataFrame, Array]:
+        """The whole rows and then the copies, and the position of the row that each stands for."""
+        parts = [self.found.table[self.whole][list(self.found.gaps)], self.copies]
+        rows = pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
+        return rows, np.r_[np.flatnonzero(self.whole), np.flatnonzero(self.filled).repeat(len(_RANKS))]
+
+
+def _pooled(copies: pd.DataFrame, prob: float) -> pd.DataFrame:
+    """One result for each row from those of its copies, by Rubin's rules in log price."""
+    count = len(_RANKS)
+    median, lower, upper = (np.log(copies[name].to_numpy()).reshape(-1, count) for name in ("median", "lower", "upper"))
+    between = special.ndtri((1 + prob) / 2) ** 2 * (1 + 1 / count) * median.var(axis=1, ddof=1)
+    below, above = (np.sqrt(np.mean((end - median) ** 2, axis=1) + between) for end in (lower, upper))
+    middle, result = median.mean(axis=1), copies[::count].copy()
+    result[["median", "lower", "upper"]] = np.exp(np.c_[middle, middle - below, middle + above])
+    return result.assign(mean=copies["mean"].to_numpy().reshape(-1, count).mean(axis=1)) if "mean" in copies else result
+
+
+@of_one_fit
+def roll(fit: Fit, parcels: pd.DataFrame, as_of: Any = None, prob: float = 0.9) -> pd.DataFrame:
+    """`Fit.predict`'s columns for every parcel, as of one date: by default, that of the last sale.
+
+    A cell that is missing, or that the fit cannot use, is filled from like homes nearby, and the interval widens by
+    how much those differ. `filled` marks such a row, and `status` names the columns. Only a parcel that has neither
+    coordinates nor a known area gets no value. The like homes are the fit's sales or, if it was saved without them,
+    the other parcels.
+    """
+    require_valuation(fit, "A roll")
+    date = valuation_date(fit, as_of)
+    rows = Filled.of(fit, parcels, date)
+    if not (valued := rows.whole | rows.filled).any():
+        return fit.predict(rows.found.table, as_of=date, invalid="flag").assign(filled=False)
+    parts = [fit.predict(rows.found.table[rows.whole], prob=prob, as_of=date)] if rows.whole.any() else []
+    parts += [_pooled(fit.predict(rows.copies, prob=prob, as_of=date), prob)] if rows.filled.any() else []
+    order = np.argsort(np.r_[np.flatnonzero(rows.whole), np.flatnonzero(rows.filled)])
+    return rows.found.spread(pd.concat(parts).iloc[order], valued).assign(filled=rows.filled)
