@@ -43,7 +43,9 @@ def _paired(actual: Any, predicted: Predicted, by: Any) -> pd.DataFrame:
     groups = [column for _, column in by.items()] if isinstance(by, pd.DataFrame) else by if several else [by]
     for k, column in enumerate(groups if by is not None else []):
         values = aligned(column, "groups")
-        table[f"by {getattr(column, 'name', None) or k}"] = pd.Series(values, table.index).astype(getattr(column, "dtype", values.dtype))
+        table[f"by {getattr(column, 'name', None) or k}"] = pd.Series(values, table.index).astype(
+            getattr(column, "dtype", values.dtype)
+        )
     return columns.complete(table, list(table.columns), "prices")
 
 
@@ -53,7 +55,7 @@ def _by_group(table: pd.DataFrame, measure: Callable[[pd.DataFrame], dict[str, A
     labels = pd.MultiIndex.from_tuples([label for label, _ in groups], names=[key[3:] for key in keys] or None)
     with np.errstate(divide="ignore", invalid="ignore"):
         found = [{"n": len(rows)} | measure(rows) for _, rows in groups]
-    return pd.DataFrame(found, labels if len(keys) > 1 else [label for label, in labels])
+    return pd.DataFrame(found, labels if len(keys) > 1 else [label for (label,) in labels])
 
 
 def scores(actual: Any, predicted: Predicted, by: Any = None, prob: float = 0.9) -> pd.DataFrame:

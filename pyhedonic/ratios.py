@@ -14,7 +14,9 @@ def _uniformity(price: Array, value: Array) -> Array:
     """COD and PRD, along the last axis."""
     ratio = value / price
     middle = np.median(ratio, axis=-1, keepdims=True)
-    return np.array([100 * np.abs(ratio / middle - 1).mean(axis=-1), ratio.mean(axis=-1) * price.sum(axis=-1) / value.sum(axis=-1)])
+    return np.array(
+        [100 * np.abs(ratio / middle - 1).mean(axis=-1), ratio.mean(axis=-1) * price.sum(axis=-1) / value.sum(axis=-1)]
+    )
 
 
 def is_outlier(ratio: Array, trim: float) -> Array:

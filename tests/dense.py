@@ -76,6 +76,9 @@ class Dense:
 
     def pointwise(self, p):
         mean = self.discount(p) * (self.sale_part(p) + p["alpha"][self.area])
+        if "skew" in p:  # a change of variables, with its slope by a complex step
+            t = np.sinh(np.arcsinh((self.y + 1e-20j - mean) / self.sigma(p) + np.sinh(p["skew"])) - p["skew"])
+            return stats.t.logpdf(t.real, p["nu"]) + np.log(t.imag * 1e20)
         return (
             stats.t.logpdf(self.y, p["nu"], mean, self.sigma(p))
             if "nu" in p
@@ -139,4 +142,5 @@ class Dense:
         for name, columns in blocks.items():
             if name in p:
                 total += stats.norm.logpdf(p[name], 0, 2.5 * s / columns.std(axis=0, ddof=1)).sum()
+        total += stats.norm.logpdf(p["skew"], 0, 0.5) if "skew" in p else 0
         return total + (stats.gamma.logpdf(p["nu"], 2, 0, 10) if "nu" in p else 0)

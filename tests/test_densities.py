@@ -43,7 +43,7 @@ def differences(problem_case, tmp_path, as_fitted=False):
         if not n.endswith(("raw", "_sums")) and n not in ("log_lik", "y_rep", "log_effects", "u")
     ]
     reported = [n for n in reported if samples_alpha or not n.startswith("alpha")]
-    reported = [n for n in reported if n != "nu" or problem_case.model.errors == "t"]
+    reported = [n for n in reported if n not in ("nu", "skew") or n in problem_case.problem().shape_names]
 
     run = partial(constrained, model, data)
     points = run(0.8, chains=3, seed=1)
@@ -96,7 +96,10 @@ def test_density_with_nested_areas_and_student_t_errors(name, tmp_path):
 
 
 @pytest.mark.stan
-@pytest.mark.parametrize("name, errors", [*((name, "t") for name in AREA_MODELS[:-1]), ("hcar", "normal")])
+@pytest.mark.parametrize(
+    "name, errors",
+    [*((name, "t") for name in AREA_MODELS[:-1]), ("hcar", "normal"), ("hsar", "skew-t"), ("multilevel", "skew-t")],
+)
 def test_density_with_sparse_terms_and_uneven_noise(name, errors, tmp_path):
     assert np.ptp(list(differences(composed(name, errors), tmp_path, as_fitted=True))) < 2e-3
 

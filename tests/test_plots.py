@@ -45,7 +45,7 @@ PLOTS = {
     "percent of price": lambda: ph.plots.impacts(dijon()),
     "Marginal DIC": lambda: ph.plots.comparison(ph.compare(dijon())),
     "Observed price": lambda: ph.plots.observed_against_predicted(fitted("hsar")),
-    "Fitted log(price)": lambda: ph.plots.residuals(fitted("hsar_robust")),
+    "Fitted price": lambda: ph.plots.residuals(fitted("hsar_robust")),
     "simulated from the fit": lambda: ph.plots.predictive_check(fitted("hsar")),
     "re(year)": lambda: ph.plots.smooths(fitted("flood", True)),
     "year = 2016": lambda: ph.plots.smooth_map(

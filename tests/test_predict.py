@@ -154,6 +154,7 @@ def test_scores_by_hand():
         np.corrcoef(actual, predicted["median"])[0, 1],
         np.sqrt((np.log(1.2) ** 2 + np.log(0.8) ** 2) / 3),
         200 / 3,
+        np.log(130 / 110 * 250 / 150 * 400 / 300 * 1.1**20) / 3,
     ]
     assert found.loc["all"].tolist() == pytest.approx(expected) and found.loc["u", "mape"] == pytest.approx(10)
     assert ph.accuracy.ratio_study(actual, predicted).loc["all", "prb"] == pytest.approx(

@@ -150,7 +150,7 @@ def test_what_could_not_be_loaded_is_not_saved(tmp_path):
 def test_a_tampered_formula_is_not_run(tmp_path, monkeypatch):
     described, mark = storage._described, tmp_path / "ran"
     formula = f"log(price) ~ x1 + I(x2 + len(open('{mark}', 'w').name)) | z1"
-    monkeypatch.setattr(storage, "_described", lambda fit: described(fit) | {"formula": formula})
+    monkeypatch.setattr(storage, "_described", lambda *given: described(*given) | {"formula": formula})
     replace(fitted("hedonic")).save(tmp_path / "fit.nc")
     with pytest.raises(ph.InputError, match="has run none of it"):
         ph.load(tmp_path / "fit.nc")

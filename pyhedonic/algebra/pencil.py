@@ -30,7 +30,9 @@ class Factor:
             solution[self.order] = self.lu.solve(right[self.order])
             return solution
         parts = blocks(right.shape[1], 1, min(32, -(-right.shape[1] // 2)))
-        for part, solved in zip(parts, in_threads(lambda part: self.lu.solve(right[self.order, part]), parts), strict=True):
+        for part, solved in zip(
+            parts, in_threads(lambda part: self.lu.solve(right[self.order, part]), parts), strict=True
+        ):
             solution[self.order, part] = solved
         return solution
 

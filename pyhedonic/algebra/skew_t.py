@@ -71,9 +71,15 @@ class Predictive:
     def __init__(self, draws: Shape, shares: Sequence[float], doubtful: bool) -> None:
         self.sigma, count = np.exp(np.log(draws["sigma"]).mean()), len(draws["sigma"])
         groups = np.array_split(np.argsort(draws["sigma"], kind="stable"), min(count, _SHAPES))
-        few = {name: np.array([np.median(draws[name][g]) for g in groups]) for name in ("sigma", "nu", "skew") if name in draws}
+        few = {
+            name: np.array([np.median(draws[name][g]) for g in groups])
+            for name in ("sigma", "nu", "skew")
+            if name in draws
+        }
         self._grid = np.linspace(-12, 12, 1201)  # arcsinh of an error
-        self._cdf = cdf(np.sinh(self._grid)[:, None] * self.sigma / few["sigma"], few) @ [len(g) / count for g in groups]
+        self._cdf = cdf(np.sinh(self._grid)[:, None] * self.sigma / few["sigma"], few) @ [
+            len(g) / count for g in groups
+        ]
         blurs, doubts = np.linspace(0, np.arcsinh(_MOST_BLUR), 16), np.linspace(0, _MOST_DOUBT, 5)
         sd, tables = np.sinh(blurs), []
         for doubt in doubts[: None if doubtful else 1]:

@@ -213,7 +213,10 @@ def predict(
     if saved.suffix != ".nc" and sales.endswith(".nc"):
         raise InputError(f"The saved fit comes first: pyhedonic predict {sales} {saved}")
     fitted, reading = ph.load(saved, stan_file), {"decimal": decimal, "day_first": day_first, "encoding": encoding}
-    rows, others = common.rows_for(fitted, sales, dated=as_of is None, **reading), common.rows_for(fitted, areas, **reading)
+    rows, others = (
+        common.rows_for(fitted, sales, dated=as_of is None, **reading),
+        common.rows_for(fitted, areas, **reading),
+    )
     common.emit(common.beside(rows, fitted.predict(rows, others, prob, as_of=as_of, invalid=invalid)), out)
 
 

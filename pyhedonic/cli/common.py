@@ -41,7 +41,7 @@ def rows_for(fitted: Any, source: str | None, ids: Sequence[str] = (), dated: bo
     from pyhedonic.results.triage import time_columns
 
     design = fitted.problem.design
-    unread = [] if dated else [*time_columns(design), *design.formula.left.columns]
+    unread = [] if dated else [*time_columns(design, needed=False), *design.formula.left.columns]
     used = [name for name in (*design.known.columns, *design.formula.area.columns) if name not in unread]
     texts = [name for name, column in design.known.items() if column.dtype == object]
     return read(source, [*texts, *design.areas.levels, *(name for name in ids if name not in used)], used, **options)

@@ -41,7 +41,9 @@ def _picked(fitted: Any, parcels: str, pick: str, **reading: Any) -> Any:
     columns.require_columns(rows, [name] * bool(name), "parcels")
     chosen = rows[ids.locate(rows[name] if name else rows.index, ids.labels([value])) == 0]
     if len(chosen) != 1:
-        raise InputError(f"{len(chosen)} rows of {parcels} match --home {pick}. Name a column and value that only one has.")
+        raise InputError(
+            f"{len(chosen)} rows of {parcels} match --home {pick}. Name a column and value that only one has."
+        )
     return chosen
 
 
@@ -100,7 +102,9 @@ def roll(
     valued = ph.valuation.roll(fitted, rows, as_of, prob)
     common.emit(common.beside(rows, valued), out)
     doubtful, none = (valued["status"] != "ok").sum(), valued["median"].isna().sum()
-    common.say(f"{doubtful:,} have a status to check: {valued['filled'].sum():,} were filled, and {none:,} have no value.")
+    common.say(
+        f"{doubtful:,} have a status to check: {valued['filled'].sum():,} were filled, and {none:,} have no value."
+    )
 
 
 @app.command()
@@ -148,7 +152,9 @@ def explain(
     common.require_table_output(out, saved, parcels)
     _require_picture(plot, saved, parcels, out)
     fitted = ph.load(saved)
-    parts = ph.valuation.explain(fitted, _picked(fitted, parcels, home, dated=False, decimal=decimal, encoding=encoding), as_of)
+    parts = ph.valuation.explain(
+        fitted, _picked(fitted, parcels, home, dated=False, decimal=decimal, encoding=encoding), as_of
+    )
     common.emit(parts, out)
     common.say(f"Status: {parts.attrs['status']}")
     if plot:
@@ -180,7 +186,9 @@ def ratio_study(
     price: Annotated[str, Option(help="The column of prices.")] = "price",
     value: Annotated[str, Option(help="The column of values.")] = "median",
     by: Annotated[list[str] | None, Option(help="Columns to group by.")] = None,
-    trim: Annotated[float | None, Option(help="Leave out ratios this many IQRs beyond the quartiles: 1.5 or 3.")] = None,
+    trim: Annotated[
+        float | None, Option(help="Leave out ratios this many IQRs beyond the quartiles: 1.5 or 3.")
+    ] = None,
     out: Out = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
@@ -199,7 +207,9 @@ def ratio_study(
 def report(
     saved: OneSaved,
     out: Annotated[Path, Option(help="The HTML file to write.")],
-    holdout: Annotated[str | None, Option(help="Sales that the fit never saw; without them it is fitted again.")] = None,
+    holdout: Annotated[
+        str | None, Option(help="Sales that the fit never saw; without them it is fitted again.")
+    ] = None,
     parcels: Annotated[str | None, Option(help="The homes to value; by default, those that were sold.")] = None,
     as_of: AsOf = None,
     by: Annotated[str | None, Option(help="The column of areas.")] = None,
@@ -213,6 +223,9 @@ def report(
     common.require_output(out, saved, holdout, parcels)
     fitted = ph.load(saved)
     reading: dict[str, Any] = {"decimal": decimal, "day_first": day_first, "encoding": encoding}
-    tested, homes = common.rows_for(fitted, holdout, [by] if by else [], **reading), common.rows_for(fitted, parcels, dated=False, **reading)
+    tested, homes = (
+        common.rows_for(fitted, holdout, [by] if by else [], **reading),
+        common.rows_for(fitted, parcels, dated=False, **reading),
+    )
     ph.valuation.report(fitted, out, holdout=tested, parcels=homes, as_of=as_of, by=by, currency=currency, title=title)
     common.say(f"Wrote {out}")

@@ -27,7 +27,14 @@ SMOOTHS: dict[str, Callable[..., Any]] = {
         pooled_terms.field,
     )
 }
-MATHS = {"log1p": np.log1p, "sqrt": np.sqrt, "abs": np.abs, "minimum": np.minimum, "maximum": np.maximum, "clip": np.clip}
+MATHS = {
+    "log1p": np.log1p,
+    "sqrt": np.sqrt,
+    "abs": np.abs,
+    "minimum": np.minimum,
+    "maximum": np.maximum,
+    "clip": np.clip,
+}
 STATEFUL = formulaic_compat.STATEFUL | set(SMOOTHS)
 _FUNCTIONS = formulaic_compat.TRANSFORMS | SMOOTHS | MATHS | {"exp10": lambda x: np.power(10.0, x)}
 _FUNCTIONS["logged"] = lambda x, base=None: x

@@ -91,7 +91,7 @@ def _residuals(fit: Fit, draws_each: int) -> tuple[Array, Array, Array]:
 def residuals(fit: Fit) -> Figure:
     """Residuals against fitted values, and against the quantiles of the model's own errors."""
     y, by_draw, errors = _residuals(fit, 25)
-    residual, name = by_draw.mean(axis=1), text(fit.problem.design.formula.response.expression.text)
+    residual, response = by_draw.mean(axis=1), fit.problem.design.formula.response
     figure, (left, right) = style.panels(2, 2, (4.6, 3.6))
     left.scatter(y - residual, residual, color=style.BLUE, **style.dots(len(y)))
     bins = (
@@ -101,7 +101,9 @@ def residuals(fit: Fit) -> Figure:
     )
     left.plot(bins["x"], bins["r"], color=style.ORANGE, label="mean")
     left.axhline(0, color="black", linewidth=0.8)
-    left.set(xlabel=f"Fitted {name}", ylabel="Residual")
+    style.as_price(left.xaxis, response, "Fitted")
+    style.as_effect(left.yaxis, response, "Residual")
+    left.tick_params("x", labelrotation=30)
     left.legend(frameon=False)
     expected = np.sort(errors.ravel())[((np.arange(len(y)) + 0.5) / len(y) * errors.size).astype(int)]
     right.scatter(expected, np.sort(by_draw[:, 0]), color=style.BLUE, s=6, linewidths=0, rasterized=True)
@@ -140,11 +142,8 @@ def predictive_check(fit: Fit) -> Figure:
     figure = collection.viz["figure"].item()
     ax, margin = figure.axes[0], 0.05 * np.ptp(y)
     shown = np.r_[y, np.quantile(simulated, [0.03, 0.97])] if prior_only else y
-    ax.set(
-        xlabel=text(fit.problem.design.formula.response.expression.text),
-        ylabel="Density",
-        xlim=(shown.min() - margin, shown.max() + margin),
-    )
+    ax.set(ylabel="Density", xlim=(shown.min() - margin, shown.max() + margin))
+    style.as_price(ax.xaxis, fit.problem.design.formula.response)
     key = [
         ax.plot([], [], color=colour, label=label)[0]
         for label, colour in (

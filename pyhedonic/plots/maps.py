@@ -24,6 +24,10 @@ _CLUSTERS = {
     "high-high": "#D55E00", "high-low": "#F3C19B", "low-high": "#A5D3F0", "low-low": "#0072B2",
     "not significant": "#E8E8E8", "no neighbour": "#999999",
 }  # fmt: skip
+_EFFECTS = {
+    "level": "Same home against the average area\n", "level_sd": "Posterior sd of the area effect",
+    "filter": "Eigenvector filter", "u": "Unexplained area effect u",
+}  # fmt: skip
 _HATCH: dict[str, Any] = {"facecolor": "none", "edgecolor": "#555555", "hatch": "/////", "linewidth": 0}
 
 
@@ -77,11 +81,11 @@ def _draw(ax: Axes, shapes: gpd.GeoSeries, colour: Any) -> None:
 
 def value_map(
     table: pd.DataFrame, column: str, *, label: str | None = None, scale: str = "linear", unsold: Any = None,
-    ax: Axes | None = None,
+    limits: tuple[float, float] | None = None, ax: Axes | None = None,
 ) -> Axes:  # fmt: skip
     """Any column of a table of polygons or points, such as the sales' prices.
 
-    `scale` is "linear", "log", or "diverging" around zero. Colours span the middle 98% of the values.
+    `scale` is "linear", "log", or "diverging" around zero. Colours span `limits`, or the middle 98% of the values.
     """
     require_choice("scale", scale, ("linear", "log", "diverging"))
     columns.require_numeric(shown := columns.take(table, [column], "rows to map")[column])
@@ -89,7 +93,7 @@ def value_map(
         geo.in_metres(geo.require_geometry(table, "rows to map")),
         shown.to_numpy(dtype=float),
     )
-    low, high = np.nanquantile(values, [0.01, 0.99])
+    low, high = limits or np.nanquantile(values, [0.01, 0.99])
     logged = scale == "log" and high > low > 0
     reach = max(-low, high)
     norm = (
@@ -126,19 +130,21 @@ def area_map(fit: Fit, what: str | None = None, ax: Axes | None = None) -> Axes:
         [name for name in table.select_dtypes("number") if name not in fit.problem.design.areas.levels],
     )
     y, values, scale = response.expression.text, table[what], "diverging"
-    label = {"filter": f"Eigenvector filter ({y})", "u": f"Unexplained area effect u ({y})"}.get(what, f"{what} ({y})")
+    label = f"{what} ({y})"
     if what == "level":
         values -= values.mean()
-        label = f"Same home against the average area\n({y})"
     elif what == "level_sd":
-        label, scale = f"Posterior sd of the area effect ({y})", "linear"
+        scale = "linear"
     elif what.endswith("_price") or what == "sales":
         label, scale = ("Sales", "linear") if what == "sales" else (f"{what[:-6].capitalize()} {response.name}", "log")
     elif what.startswith(("level", "alpha")):
         scale = "linear"
     elif what in fit.posterior and what != "u":  # in units that only its program knows
         label, scale = f"Posterior mean of {what}", "diverging" if values.min() < 0 < values.max() else "linear"
-    return value_map(table.assign(shown=values), "shown", label=label, scale=scale, unsold=table["sales"] == 0, ax=ax)
+    ax = value_map(table.assign(shown=values), "shown", label=label, scale=scale, unsold=table["sales"] == 0, ax=ax)
+    if what in _EFFECTS:
+        style.as_effect(ax.figure.axes[-1].yaxis, response, _EFFECTS[what])
+    return ax
 
 
 @of_one_fit

@@ -11,9 +11,10 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, Locator, LogLocator, MaxNLocator, NullFormatter
 
 from pyhedonic.arrays import Array
+from pyhedonic.inputs.response import Response
 
 # Okabe and Ito's palette.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
@@ -58,6 +59,49 @@ def amounts(axis: Axis, log_range: tuple[float, float] | None = None) -> None:
         )
         axis.set_minor_formatter(NullFormatter())
     axis.set_major_formatter(FuncFormatter(number))
+
+
+class _RoundValues(Locator):
+    """For an axis that is `factor` log(x) + `shift`: ticks where x is round."""
+
+    def __init__(self, factor: float, shift: float) -> None:
+        self.factor, self.shift = factor, shift
+
+    def x(self, y: Any) -> Any:
+        return np.exp(np.clip((y - self.shift) / self.factor, -60, 60))
+
+    def __call__(self) -> Any:
+        assert self.axis
+        low, high = np.sort(self.x(np.array(self.axis.get_view_interval())))
+        subs = (1,) if high / low > 300 else (1, 2, 5) if high / low > 12 else (1, 1.5, 2, 3, 5, 7)
+        ticks = np.array(
+            (LogLocator(subs=subs, numticks=8) if high / low > 4 else MaxNLocator(5, steps=[1, 2, 5, 10])).tick_values(
+                low, high
+            )
+        )
+        return self.factor * np.log(ticks[ticks > 0]) + self.shift
+
+
+def as_effect(axis: Axis, response: Response, what: str) -> None:
+    """Label an axis of differences in y: as percents of the price, where y is its log."""
+    if not response.is_proportional:
+        axis.set_label_text(f"{what} ({text(response.expression.text)})")
+        return
+    axis.set_major_locator(_RoundValues(response.outer[0], 0))
+    axis.set_major_formatter(
+        FuncFormatter(lambda y, _: f"{round(response.percent(y), 6):+,g}%" if abs(y) > 1e-9 else "0")
+    )
+    axis.set_label_text(f"{what} (% of {text(response.name)})")
+
+
+def as_price(axis: Axis, response: Response, what: str = "") -> None:
+    """Label an axis of y: in the price's own units, where y is its log."""
+    logged = response.is_proportional and response.is_invertible and response.inner[0] > 0
+    if logged:
+        ticks = _RoundValues(response.outer[0], response.outer[1] + response.outer[0] * np.log(response.inner[0]))
+        axis.set_major_locator(ticks)
+        axis.set_major_formatter(FuncFormatter(lambda y, _: number(ticks.x(y))))
+    axis.set_label_text(f"{what} {text(response.name if logged else response.expression.text)}".strip())
 
 
 def intervals(ax: Axes, place: Any, table: pd.DataFrame, series: int = 0, label: str | None = None) -> None:

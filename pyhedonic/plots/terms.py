@@ -1,6 +1,8 @@
 """Smooth terms: curves, levels, surfaces and maps."""
 
 import ast
+import re
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -34,18 +36,27 @@ def _is_surface(term: FittedTerm) -> bool:
     return term.seen.shape[1] > 1 and "groups" not in term.smooth.state
 
 
-def _quantity(term: FittedTerm) -> str:
+def _label(term: FittedTerm, axis: Any) -> None:
     if term.has_slopes:
-        return f"Slope on {text(term.smooth.arguments[-1])},\nless the common one"
-    y = "the log of the errors' scale" if term.prefix else text(term.problem.design.formula.response.expression.text)
-    return f"Contribution to {y}"
+        axis.set_label_text(f"Slope on {_short(term.smooth.arguments[-1])},\nless the common one")
+    elif term.prefix:
+        axis.set_label_text("Contribution to the log of the errors' scale")
+    else:
+        style.as_effect(axis, term.problem.design.formula.response, "Effect")
+    axis.label.set_fontsize("small")
+
+
+def _short(name: str) -> str:
+    """A term as a title: without the bounds of `clip`, and on lines that fit a panel."""
+    name = re.sub(r"clip\(([^,()]*), [-\d.]+, [-\d.]+\)", r"\1", name)
+    return text(textwrap.fill(name, 38, max_lines=2, placeholder=" ..."))
 
 
 def _in_own_units(term: FittedTerm, k: int, values: Array, axis: Any) -> Any:
     """A covariate as its column has it, where it is a rising function of one. The axis is labelled to suit."""
     smooth, expression = term.smooth, next(e for e in term.terms.part.expressions if e.text == term.smooth.name)
     assert isinstance(expression.tree, ast.Call)
-    axis.set_label_text(text(smooth.arguments[k]))
+    axis.set_label_text(_short(smooth.arguments[k]))
     if k in smooth.state.get("dates", ()):
         if not smooth.state.get("years"):
             axis.set_major_locator(locator := dates.AutoDateLocator(minticks=2, maxticks=5))
@@ -61,6 +72,8 @@ def _in_own_units(term: FittedTerm, k: int, values: Array, axis: Any) -> Any:
     ):
         return values
     own = column.to_numpy(dtype=float)[first]
+    if expression.calls("clip") and len(own) > 3:  # an end stands for all that is beyond it
+        own[[0, -1]] = [pick(column[term.seen[:, k] == end]) for pick, end in ((max, seen[0]), (min, seen[-1]))]
     logged = own[0] > 0 and np.corrcoef(seen, np.log(own))[0, 1] > 0.9999
     axis.set_label_text(text(name))
     if logged:
@@ -154,13 +167,13 @@ def _surface(ax: Axes, term: FittedTerm, others: dict[str, Any]) -> None:
     image = ax.pcolormesh(across, up, mean, cmap="RdBu_r", norm=colors.CenteredNorm(), rasterized=True)
     if not is_field:
         ax.contour(across, up, mean, colors="black", linewidths=0.3, negative_linestyles="solid")
-    ax.figure.colorbar(image, ax=ax, shrink=0.8).set_label(_quantity(term), fontsize="small")
+    _label(term, ax.figure.colorbar(image, ax=ax, shrink=0.8).ax.yaxis)
     held = (smooth.shown(k, np.array([value]))[0] for k, value in enumerate(fixed, start=2))
     shown = (
         f"{name} = {str(v)[:10] if isinstance(v, np.datetime64) else f'{v:g}'}"
         for name, v in zip(free, held, strict=True)
     )
-    ax.set_title(text(", ".join([term.prefix + smooth.name, *shown])), fontsize="medium")
+    ax.set_title(_short(", ".join([term.prefix + smooth.name, *shown])), fontsize="medium")
     ax.tick_params("x", labelrotation=45)
     if geo.degree_order(smooth.arguments[:2]) == [0, 1]:
         ax.set_aspect(1 / np.cos(np.radians(y.mean())))
@@ -184,8 +197,9 @@ def smooth_map(fit: Fit, term: str | None = None, ax: Axes | None = None, **othe
     if (table := _by_area(fit, chosen)) is None:
         _surface(ax := style.panel(ax, (6.5, 5)), chosen, others)
         return ax
-    ax = value_map(table, "shown", label=_quantity(chosen), scale="diverging", ax=ax)
-    ax.set_title(text(name), fontsize="medium")
+    ax = value_map(table, "shown", scale="diverging", ax=ax)
+    _label(chosen, ax.figure.axes[-1].yaxis)
+    ax.set_title(_short(name), fontsize="medium")
     return ax
 
 
@@ -202,8 +216,8 @@ def smooths(fit: Fit, prob: float = 0.9) -> Figure:
             continue
         (_levels if term.smooth.state["kind"] in ("levels", "cycle") else _curves)(ax, term, prob)
         ax.axhline(0, color=style.GREY, linewidth=0.8, zorder=0)
-        ax.set_ylabel(_quantity(term), fontsize="small")
-        ax.set_title(text(name), fontsize="medium")
+        _label(term, ax.yaxis)
+        ax.set_title(_short(name), fontsize="medium")
     figure.supxlabel(
         f"Posterior medians and {prob:.0%} intervals; maps and thin lines are posterior means", fontsize="medium"
     )

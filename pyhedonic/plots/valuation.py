@@ -47,7 +47,10 @@ def explanation(parts: pd.DataFrame, currency: str = "", ax: Axes | None = None)
         ax.annotate(text(word), (x, row), (7, 0), textcoords="offset points", va="center", fontsize="small")
     style.name_rows(ax, [*(f"{part}: {has}" if has else part for part, has in parts["has"].items()), "this home"])
     margin = max(np.ptp(value), 0.02 * value[0])
-    ax.set(xlim=(value.min() - 0.06 * margin, value.max() + 0.2 * margin), xlabel=text(f"Value {f'({currency})' * bool(currency)}"))
+    ax.set(
+        xlim=(value.min() - 0.06 * margin, value.max() + 0.2 * margin),
+        xlabel=text(f"Value {f'({currency})' * bool(currency)}"),
+    )
     ax.locator_params("x", nbins=6)
     style.amounts(ax.xaxis)
     return ax
@@ -55,12 +58,14 @@ def explanation(parts: pd.DataFrame, currency: str = "", ax: Axes | None = None)
 
 def ratios(study: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Each group's median ratio in a result of `ph.accuracy.ratio_study`, with its interval and the IAAO's range."""
-    ends = {f"median_ratio{suffix}": name for suffix, name in (("", "median"), ("_lower", "lower"), ("_upper", "upper"))}
+    ends = {
+        f"median_ratio{suffix}": name for suffix, name in (("", "median"), ("_lower", "lower"), ("_upper", "upper"))
+    }
     columns.require_columns(study, ends, "rows of the study")
     ax = style.panel(ax, (7.5, 0.26 * len(study) + 1.1))
     ax.axvspan(90, 110, color="#E9F7F2", zorder=0)
     ax.axvline(100, color=style.GREY, linewidth=0.8)
     style.intervals(ax, np.arange(len(study)), 100 * study[list(ends)].rename(columns=ends))
     style.name_rows(ax, [", ".join(map(str, label)) if isinstance(label, tuple) else label for label in study.index])
-    ax.set_xlabel("Value as a percent of the price, for the middle sale. The shaded range is the standard.")
+    ax.set_xlabel("Value as a percent of the price (the standard is shaded)")
     return ax

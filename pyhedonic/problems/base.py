@@ -343,6 +343,10 @@ class Problem(ABC):
     def error_log_density(self, residual: Array, draws: Draws) -> Array:
         return normal_log_density(residual, draws["sigma"] ** 2)
 
+    def error_variances(self, draws: Draws) -> Array:
+        """For each draw, a variance such that the mixture of these normals is the errors' distribution, but for skew."""
+        return draws["sigma"] ** 2
+
     def error_cdf(self, residual: Array, draws: Draws) -> Array:
         return special.ndtr(residual / draws["sigma"])
 

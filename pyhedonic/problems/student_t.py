@@ -90,6 +90,12 @@ class StudentTProblem(AreaProblem):
     def unit_errors(self, draws: Draws, count: int, rng: np.random.Generator) -> Array:
         return skew_t.from_t(rng.standard_t(draws["nu"], (count, len(draws["nu"]))), draws)
 
+    def error_variances(self, draws: Draws) -> Array:
+        """A t is a normal whose precision is chi-squared; each draw gets its own slice of that."""
+        count = len(draws["nu"])
+        share = (np.argsort(np.arange(count) * 0.6180339887 % 1) + 0.5) / count
+        return draws["sigma"] ** 2 * draws["nu"] / special.chdtri(draws["nu"], 1 - share)
+
     def held_out_areas(self, draws: Draws, depth: int) -> Array:
         if depth < len(self.outer):
             raise InputError("With Student-t errors, LOO can leave out only the innermost areas. Omit `level`.")

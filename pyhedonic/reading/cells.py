@@ -160,7 +160,9 @@ def _words(cells: pd.Series) -> np.ndarray:
     """The cells with no digit, if they are few."""
     codes, distinct = pd.factorize(cells.fillna(""))
     text = pd.Series(distinct, dtype="string").str.strip()
-    words = ~(text.isin(MISSING) | text.str.contains(rf"\d|^(?:{_CURRENCY})? *-$") | text.str.lower().isin(["true", "false"]))
+    words = ~(
+        text.isin(MISSING) | text.str.contains(rf"\d|^(?:{_CURRENCY})? *-$") | text.str.lower().isin(["true", "false"])
+    )
     rows = words.to_numpy(dtype=bool)[codes]
     return rows & (rows.mean() < 0.2)
 
@@ -173,8 +175,13 @@ def typed(
 
     In a `named` column, a few words among numbers or dates stay as they are, and the others are still read.
     """
-    words = {name: found for name in table if name in named and name not in text and (found := _words(table[name])).any()}
-    columns = [Column.of(cells.mask(words.get(name, np.zeros(len(cells), dtype=bool))), name in text, true_numbers) for name, cells in table.items()]
+    words = {
+        name: found for name in table if name in named and name not in text and (found := _words(table[name])).any()
+    }
+    columns = [
+        Column.of(cells.mask(words.get(name, np.zeros(len(cells), dtype=bool))), name in text, true_numbers)
+        for name, cells in table.items()
+    ]
     marks = {next(iter(column.readings)) for column in columns if len(column.readings) == 1}
     orders = {next(iter(order)) for column in columns if not column.readings and len(order := column.day_first()) == 1}
     orders -= {None}
@@ -187,6 +194,12 @@ def typed(
         for column in columns
     }
     for name, rows in words.items():
-        values[name] = values[name].astype(str).astype(object).mask(values[name].isna()).mask(rows, table[name].str.strip().to_numpy(object))
+        values[name] = (
+            values[name]
+            .astype(str)
+            .astype(object)
+            .mask(values[name].isna())
+            .mask(rows, table[name].str.strip().to_numpy(object))
+        )
         values[name] = values[name].str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
     return pd.DataFrame(values).set_axis(table.index).rename(columns=lambda name: re.sub(_MARKED_AS_TEXT, r"\1", name))

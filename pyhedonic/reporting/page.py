@@ -45,7 +45,9 @@ def picture(drawn: Any, description: str) -> Item:
 
 
 def write(target: Path, title: str, chapters: Mapping[str, Sequence[Item]], versions: Mapping[str, str]) -> Path:
-    template = jinja2.Template(Path(__file__).with_name("page.html").read_text("utf-8"), autoescape=True, trim_blocks=True)
+    template = jinja2.Template(
+        Path(__file__).with_name("page.html").read_text("utf-8"), autoescape=True, trim_blocks=True
+    )
     stan = f" and CmdStan {versions['cmdstan']}" if "cmdstan" in versions else ""
     footer = f"Fitted with pyhedonic {versions['pyhedonic']}{stan}."
     with atomic(target) as scratch:

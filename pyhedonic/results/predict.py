@@ -14,7 +14,7 @@ from pyhedonic.results import uninformed
 from pyhedonic.results.summary import tails
 from pyhedonic.results.targets import Targets
 
-# Under normal errors the predictive distribution is a mixture of normals, one a draw. This many stand in for them all.
+# Under symmetric errors the predictive distribution is a mixture of normals, one a draw. This many stand in for them all.
 _COMPONENTS = 400
 _NOISE = ("noise_coef", "smooth_sd")
 
@@ -37,13 +37,14 @@ def _mixture_quantile(mean: Array, sd: Array, share: float) -> Array:
     return x
 
 
-def _under_normal_errors(targets: Targets, draws: Draws, shares: list[float]) -> Callable[[Array], Array]:
+def _as_mixture(targets: Targets, draws: Draws, shares: list[float]) -> Callable[[Array], Array]:
     """For some rows, the quantiles of y and the mean price."""
     problem, response = targets.problem, targets.problem.design.formula.response
     # Spread evenly over the ranks of sigma, on which the quantiles depend most.
     ranks = ((np.arange(_COMPONENTS) + 0.5) * len(draws["sigma"]) / _COMPONENTS).astype(int)
     some = np.unique(np.argsort(draws["sigma"], kind="stable")[ranks])
     stand_ins = {name: v[..., some] for name, v in draws.items() if v.ndim == 1 or name in _NOISE}
+    noise = problem.error_variances(stand_ins)
 
     def work(rows: Array) -> Array:
         value, extra = targets.moments(draws, rows)
@@ -53,19 +54,24 @@ def _under_normal_errors(targets: Targets, draws: Draws, shares: list[float]) ->
         # The stand-ins are moved and stretched to the mean and spread of all the draws.
         centre, few = value.mean(axis=1, keepdims=True), value[:, some]
         value -= centre
+        if not problem.normal_errors:
+            few.sort(axis=1)  # the errors' scales then fall evenly along them
         few -= few.mean(axis=1, keepdims=True)
         stretch = np.sqrt(np.einsum("rs,rs->r", value, value) / value.shape[1] / few.var(axis=1).clip(1e-300))
-        mean, sigma = centre + stretch[:, None] * few, stand_ins["sigma"] * targets.spread(stand_ins, rows, 0)
-        variance = sigma**2 + (extra[:, some] if extra.size > 1 else extra)
+        mean = centre + stretch[:, None] * few
+        variance = noise * targets.spread(stand_ins, rows, 0) ** 2 + (extra[:, some] if extra.size > 1 else extra)
+        y = np.array([_mixture_quantile(mean, np.sqrt(variance), share) for share in shares])
+        if not problem.normal_errors:
+            reach = response.farthest + 3 * np.sqrt(mean.var(axis=1) + np.mean(extra, axis=1))
+            y = y.clip(centre[:, 0] - reach, centre[:, 0] + reach)
         with np.errstate(over="ignore"):
-            expected = response.expected(mean, variance).mean(axis=1)
-        return np.array([*(_mixture_quantile(mean, np.sqrt(variance), share) for share in shares), expected])
+            return np.array([*y, response.expected(mean, variance).mean(axis=1)])
 
     return work
 
 
-def _under_t_errors(targets: Targets, draws: Draws, shares: list[float]) -> Callable[[Array], Array]:
-    """The same, with the posterior of a row's mean, and of the log of its errors' scale, each taken as normal."""
+def _under_skew(targets: Targets, draws: Draws, shares: list[float]) -> Callable[[Array], Array]:
+    """The same but for the mean. A row's expected y, and the log of its errors' scale, are taken as normal."""
     problem, response = targets.problem, targets.problem.design.formula.response
     predictive = skew_t.Predictive(draws, shares, doubtful=bool(targets.noise.width))
     stand_ins = {name: v[..., :: -(-v.shape[-1] // _COMPONENTS)].copy() for name, v in draws.items() if name in _NOISE}
@@ -78,8 +84,7 @@ def _under_t_errors(targets: Targets, draws: Draws, shares: list[float]) -> Call
             unknown = uninformed.variance(uninformed.of_terms(problem, stand_ins, targets.noise, rows, NOISE_PREFIX))
             log_spread, doubt = spreads.mean(axis=1), np.sqrt(spreads.var(axis=1) + unknown.mean(axis=1))
         reach = response.farthest + 3 * sd
-        y = centre + predictive(sd, log_spread, doubt).clip(-reach, reach)
-        return np.array([*y, centre if response.is_log else response.invert(centre)])
+        return np.array([*(centre + predictive(sd, log_spread, doubt).clip(-reach, reach)), np.nan * centre])
 
     return work
 
@@ -88,14 +93,14 @@ def quantiles(targets: Targets, draws: Draws, prob: float) -> pd.DataFrame:
     """Solved for, not sampled: a row's result is the same alone or in any batch."""
     problem, response = targets.problem, targets.problem.design.formula.response
     response.require_invertible()
-    solver = _under_normal_errors if problem.normal_errors else _under_t_errors
+    solver = _under_skew if "skew" in problem.shape_names else _as_mixture
     values = np.empty((4, len(targets.table)))
     with np.errstate(over="ignore"):
         for rows, part in targets.map(solver(targets, draws, [0.5, *tails(prob)]), draws):
             values[:, rows] = part
         values[:3] = response.invert(values[:3])
     values[1:3].sort(axis=0)
-    has_mean = problem.normal_errors or (response.link == "identity" and "skew" not in draws)
+    has_mean = problem.normal_errors or (response.link == "identity" and solver is _as_mixture)
     return targets.labelled(values if has_mean else values[:3])
 
 

@@ -32,8 +32,9 @@ def _beyond(fitted: TermMatrix, seen: pd.DataFrame, new: TermMatrix, rows: pd.Da
     smooths = {smooth.name: smooth.outside(x) for smooth, x in zip(new.smooths, new.covariates, strict=True)}
     for expression in (e for e in fitted.part.expressions if e.text not in fitted.coder.levels):
         names, groups = expression.columns(), expression.groups if expression.text in smooths else []
-        ranged = "ifM" if expression.text in smooths and not expression.calls("pairs", "season") else "if"
-        numbers = [name for name in names if name not in groups and seen[name].dtype.kind in ranged]
+        splines = expression.calls("s", "te", "ti")
+        dates = [expression.column(node) for call in splines for node in call.args]
+        numbers = [name for name in names if name not in groups and seen[name].dtype.kind in "if" + "M" * (name in dates)]
         own, pooled = (
             {name: outside(rows[name], seen[name]) for name in numbers},
             bool(expression.calls("re") or groups),

@@ -21,7 +21,7 @@ WHAT = "rows to value"
 _FARTHEST = pd.Timedelta(days=20 * 366)
 
 
-def time_columns(design: Design) -> list[str]:
+def time_columns(design: Design, needed: bool = True) -> list[str]:
     """Those that date a sale: of `trend`, `season` or a field of trends, or else the formula's one column of dates."""
     names = [
         name
@@ -31,9 +31,9 @@ def time_columns(design: Design) -> list[str]:
         for name in expression.columns(node)
     ]
     dates = [name for name in design.formula.sale_columns if design.known[name].dtype.kind == "M"]
-    if not names and len(dates) != 1:
+    if not (names := names or dates * (len(dates) == 1)) and needed:
         raise InputError("This needs a fit that follows the market. Add trend(date) to its formula.")
-    return list(dict.fromkeys(names or dates))
+    return list(dict.fromkeys(names))
 
 
 def as_date(value: Any, option: str = "as_of") -> pd.Timestamp:
@@ -107,7 +107,10 @@ class Triage:
             for node in nodes:
                 if not (rows := self.whole(names := expression.columns(node))).any():
                     continue
-                bad, usable = np.zeros(len(rows), dtype=bool), columns.take(self.table.loc[rows, names], names, WHAT, like=known)
+                bad, usable = (
+                    np.zeros(len(rows), dtype=bool),
+                    columns.take(self.table.loc[rows, names], names, WHAT, like=known),
+                )
                 if node is expression.tree and (levels := terms.coder.levels.get(expression.text)):
                     values = pd.Series(unwrapped(expression.factor(usable, terms.transforms)))
                     bad[rows], words = ~values.isin(levels), "has a new level"

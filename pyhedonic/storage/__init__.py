@@ -146,7 +146,10 @@ def _rebuilt(saved: dict[str, Any], tree: xr.DataTree, version: int) -> Fit:
     )
     summaries, sales = saved.get("summaries"), saved["sales"]
     rows = sales.iloc[:0] if summaries else sales
-    X, noise = terms.restore(formula.sale, saved["sale_terms"], rows), terms.restore(formula.noise, saved["noise_terms"], rows)
+    X, noise = (
+        terms.restore(formula.sale, saved["sale_terms"], rows),
+        terms.restore(formula.noise, saved["noise_terms"], rows),
+    )
     area_terms = terms.restore(formula.area, saved["area_terms"], areas.table)
     y = np.zeros(0) if summaries else tree["observed_data"]["y"].to_numpy().copy()
     parts = formula, sales, y, X, noise, areas, area_terms, saved["weights"], saved["notes"], saved["carried"]

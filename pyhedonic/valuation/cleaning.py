@@ -108,10 +108,16 @@ class Sales:
         given, ids = columns.require_table(sales, "sales"), [*levels, *columns.names(parcel)]
         if price in names:
             raise InputError(f"`columns` has the price itself, {price!r}. List only what describes a home.")
-        given = given.set_axis(columns.headers_as(list(given.columns), [price, date, *names, *ids], "The sales"), axis=1)
+        given = given.set_axis(
+            columns.headers_as(list(given.columns), [price, date, *names, *ids], "The sales"), axis=1
+        )
         if not (place := coordinates([name for name in given.columns if isinstance(name, str)])):
             given = geo.with_coordinates(given, ["lon", "lat", "x", "y"])
             place = coordinates([name for name in given.columns if isinstance(name, str)])
+        # In one letter case, so that the formula is the same however the file was saved.
+        spelled = {name: name if name in (price, date, *ids) else name.casefold() for name in place}
+        given, names = given.rename(columns=spelled), [spelled.get(name, name) for name in names]
+        place = list(spelled.values())
         known = None if areas is None else area_input.from_table(areas, levels, [])
         given, outside = area_input.assign(area_input.with_id_columns(given, ids), known, levels)
         own = [name for name in dict.fromkeys(names) if name not in (date, *place, *ids)]
@@ -142,6 +148,8 @@ class Sales:
             result.set_aside(_far(table[name].to_numpy(dtype=float)), "the location is far from the others")
         result._set_aside_duplicates()
         result._fill()
-        if ids_too := [name for name in own if table[name].dtype.kind not in "bifM" and table[name].nunique() > len(table) / 2]:
+        if ids_too := [
+            name for name in own if table[name].dtype.kind not in "bifM" and table[name].nunique() > len(table) / 2
+        ]:
             raise InputError(f"{some(ids_too)} differs for most sales, as an id does. Remove it from `columns`.")
         return result

@@ -23,7 +23,7 @@ from pyhedonic.valuation.recipe import Recipe, quoted
 
 _PILOT_SALES, _DRAWS = 20_000, 150
 # A price is a gross error if it is this many times, and this many of the usual errors, from the pilot's.
-_GROSS, _GROSS_ERRORS = 7, 8
+_GROSS, _GROSS_ERRORS = 5, 8
 _GROSS_REASON = "the price is far from that of like sales"
 
 
@@ -42,7 +42,9 @@ def _pilot_residuals(recipe: Recipe, left: str) -> Array:
     with serial_blas():
         mode = problem.prefit.mode
         means = problem.named(*(values[:, None] for values in mode.means(mode.best)))
-        X = problem.design.X.on(checks.take(rows, problem.design.formula.sale.columns, "sales", like=problem.design.known))
+        X = problem.design.X.on(
+            checks.take(rows, problem.design.formula.sale.columns, "sales", like=problem.design.known)
+        )
         coef = np.r_[means["beta"], means["term_effects"]][:, 0]
         residual = np.log(rows[recipe.sales.price].to_numpy(dtype=float)) - X @ coef
     return residual - np.median(residual)
@@ -51,7 +53,9 @@ def _pilot_residuals(recipe: Recipe, left: str) -> Array:
 def _steps(recipe: Recipe, residual: Array) -> tuple[list[tuple[str, step_search.Step]], Array]:
     rows = recipe.rows
     names = [number.name for number in recipe.numbers if rows[number.name].dtype.kind != "M"]
-    found, residual = step_search.find({quoted(n): rows[n].to_numpy(dtype=float) for n in names} | recipe.ages, residual)
+    found, residual = step_search.find(
+        {quoted(n): rows[n].to_numpy(dtype=float) for n in names} | recipe.ages, residual
+    )
     texts = []
     for step in found:
         parts = [f"{name} {sign} {np.format_float_positional(cut, 4, trim='-')}" for name, sign, cut in step.conditions]
@@ -104,7 +108,10 @@ def fit(
     result.set_aside = found.table[unused].assign(reason=found.reasons[unused]).set_axis(found.labels[unused])
     notes = [f"Set aside {unused.sum():,} of {len(unused):,} sales: {found.described}."] if unused.any() else []
     design.notes = (*map(tell, [*notes, *found.notes]), *design.notes)
-    stepped = [f"The {s.rows.sum():,} sales with {text[1:]} fetch about {np.exp(s.size):.2g} times the price of like ones." for text, s in steps]
+    stepped = [
+        f"The {s.rows.sum():,} sales with {text[1:]} fetch about {np.exp(s.size):.2g} times the price of like ones."
+        for text, s in steps
+    ]
     seconds = result.record.seconds | {"prepare": result.record.seconds["prepare"] + prepared}
     result.record = replace(result.record, notes=(*stepped, *result.record.notes), seconds=seconds)
     return result

@@ -77,7 +77,9 @@ def _groups(fit: Fit, homes: pd.DataFrame | None, by: str | None) -> tuple[pd.Da
         table = found.table[found.whole()]
     if by is None:
         return table, np.zeros(len(table), dtype=int), pd.Index([0])
-    which, labels = pd.factorize(columns.complete(area_input.with_id_columns(table, [by]), [by], "homes", ids=[by])[by], sort=True)
+    which, labels = pd.factorize(
+        columns.complete(area_input.with_id_columns(table, [by]), [by], "homes", ids=[by])[by], sort=True
+    )
     return table, which, pd.Index(labels, name=by)
 
 
@@ -110,7 +112,10 @@ def index(
     # Homes are spread over each group, and their dates over each period.
     spread = (np.arange(size) + 0.5) / size
     baskets = np.argsort(which, kind="stable")[(np.cumsum(n) - n)[:, None] + (spread * n[:, None]).astype(int)]
-    opens, closes = (np.clip(edge.to_numpy("M8[s]"), *np.array([first, last], "M8[s]")) for edge in (periods.start_time, periods.end_time))
+    opens, closes = (
+        np.clip(edge.to_numpy("M8[s]"), *np.array([first, last], "M8[s]"))
+        for edge in (periods.start_time, periods.end_time)
+    )
     dates = opens[:, None] + (closes - opens)[:, None] * spread[np.argsort(np.arange(size) * 0.618034 % 1)]
     coef = draws["coef"][design.X.columns_of(part)]
 
@@ -123,7 +128,9 @@ def index(
         unknown = uninformed.of_terms(fit.problem, draws, terms, slice(None))
         level += uninformed.drawn([replace(own, weights=mean @ own.weights) for own in unknown], fit.record.seed)
         level = level.reshape(-1, len(periods), level.shape[-1])
-        return np.stack([*interval(100 + design.formula.response.percent(level - level[:, [start]]), prob).values()], -1)
+        return np.stack(
+            [*interval(100 + design.formula.response.percent(level - level[:, [start]]), prob).values()], -1
+        )
 
     values = np.concatenate(list(in_threads(ends, blocks(len(labels), len(periods) * max(size, 16), 30_000))))
     starts = periods.start_time.rename("period")

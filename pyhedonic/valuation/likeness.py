@@ -32,10 +32,14 @@ class Likeness:
             smooths.learn_plane(homes[self.place].to_numpy(dtype=float), self.place, self._plane)
             self._plane["unit"] = 1.0
         self._names = [name for name in homes.columns if name not in self.place]
-        self._levels = {name: ids.labels(homes[name].unique()) for name in self._names if homes[name].dtype.kind not in "bifM"}
+        self._levels = {
+            name: ids.labels(homes[name].unique()) for name in self._names if homes[name].dtype.kind not in "bifM"
+        }
         self._levels |= {area: ids.labels(homes[area].unique())} if area else {}
         sample = np.argsort(log_price, kind="stable")[:: -(-len(homes) // _SAMPLE)]
-        self._ranks = {name: np.sort(self._numbers(homes[name].iloc[sample])) for name in self._names if name not in self._levels}
+        self._ranks = {
+            name: np.sort(self._numbers(homes[name].iloc[sample])) for name in self._names if name not in self._levels
+        }
         self._scores, self._is_level = self._scored(homes), np.isin(self._names, list(self._levels))
         x, y = self._scores[sample][:, ~self._is_level], log_price[sample] - log_price[sample].mean()
         x, self._weights = x - x.mean(axis=0), np.full(len(self._names), 4 * _LEAST)
@@ -43,7 +47,9 @@ class Likeness:
         self._weights[~self._is_level] = np.hypot(slopes / max(y.std(), 1e-9), _LEAST)
         self.points = self._points(homes)
         # Many homes at one place, as in a tower, would be slow to search.
-        self._tree = KDTree(self.points + 1e-9 * (1 + np.ptp(self.points)) * np.random.default_rng(0).random(self.points.shape))
+        self._tree = KDTree(
+            self.points + 1e-9 * (1 + np.ptp(self.points)) * np.random.default_rng(0).random(self.points.shape)
+        )
 
     @staticmethod
     def _numbers(column: pd.Series) -> Array:

@@ -40,10 +40,7 @@ def _part_of(design: Design, term: Term) -> str:
     """A term of one column is that column's, even if it varies with the place or the date."""
     names = [name for e in design.formula.sale.expressions if e.text in term for name in e.columns()]
     places = {*coordinates(design.formula.sale.columns), *design.areas.levels}
-    try:
-        times = set(triage.time_columns(design))
-    except InputError:
-        times = set()
+    times = set(triage.time_columns(design, needed=False))
     own = [name for name in dict.fromkeys(names) if name not in places | times]
     return own[0] if len(own) == 1 else TOGETHER if own else DATE if times & set(names) else LOCATION
 
@@ -77,8 +74,11 @@ def explain(fit: Fit, home: pd.DataFrame | pd.Series, as_of: Any = None, prob: f
     table = pd.DataFrame({"factor": np.exp(logs.mean(axis=1)), "lower": ends[0], "upper": ends[1]}, [TYPICAL, *order])
     valued = roll(fit, home, date, prob).iloc[0]
     table.loc[UNCERTAINTY, "factor"] = valued["median"] / table["factor"].prod()
-    shown = design.named(home, "homes").iloc[0].dropna().to_dict() | {DATE: f"{date:%Y-%m-%d}"}
-    has = ["" if (v := shown.get(name)) is None else f"{v:.10g}" if isinstance(v, float) else str(v) for name in table.index]
+    shown = design.named(home, "homes").iloc[0].dropna().to_dict() | {DATE: str(date)[:10]}
+    has = [
+        "" if (v := shown.get(name)) is None else f"{v:.10g}" if isinstance(v, float) else str(v)
+        for name in table.index
+    ]
     table = table.assign(value=table["factor"].cumprod()).rename_axis("part")
     table.insert(0, "has", has)
     table.attrs = {"status": valued["status"], "lower": valued["lower"], "upper": valued["upper"], "prob": prob}

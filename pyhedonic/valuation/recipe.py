@@ -12,7 +12,7 @@ from scipy import stats
 
 from pyhedonic.algebra.sums import dependent_columns
 from pyhedonic.arrays import Array
-from pyhedonic.inputs import kinds, smooths
+from pyhedonic.inputs import kinds, pooled, smooths
 from pyhedonic.inputs.formulaic_compat import NAMESPACES
 from pyhedonic.valuation.cleaning import Sales
 
@@ -49,13 +49,19 @@ class Number:
         if column.dtype.kind == "M" or len(np.unique(x)) == 2:
             return cls(name, text, x)
         positive = x[x > 0]
-        is_year = len(positive) > 0 and 1500 <= np.quantile(positive, 0.01) <= positive.max() <= 2200 and not (x % 1).any()
+        is_year = (
+            len(positive) > 0 and 1500 <= np.quantile(positive, 0.01) <= positive.max() <= 2200 and not (x % 1).any()
+        )
         is_year = is_year and np.median(positive) > 1850 and np.quantile(positive, 0.99) > 1930
         many = len(np.unique(x)) > 30
         has_zero = x.min() == 0 and (is_year or many) and min(len(positive), np.count_nonzero(x == 0)) >= 10
         own = positive if has_zero or is_year else x
         is_size = many and not is_year and own.min() > 0 and stats.skew(own) > 0.7 and np.median(own) > 0
-        low, high = np.quantile(own, [3 / len(own), 1 - 3 / len(own)], method="nearest") if len(own) > 50 else (own.min(), own.max())
+        low, high = (
+            np.quantile(own, [3 / len(own), 1 - 3 / len(own)], method="nearest")
+            if len(own) > 50
+            else (own.min(), own.max())
+        )
         low, high = (low, high) if low < high else (own.min(), own.max())
         if is_size:
             low, high = float(f"{low / 1.1:.2g}"), float(f"{high * 1.2:.2g}")
@@ -125,8 +131,12 @@ class Recipe:
     def ages(self) -> dict[str, Array]:
         """Ages at the sale, for years of building; and the reverse, for a column named as an age."""
         year = self.rows[self.sales.date].dt.year
-        names = [n.name for n in self.numbers if (n.is_year and not n.zero) or "age" in re.split(r"\W|_", n.name.casefold())]
-        return {f"{self.date}.dt.year - {quoted(name)}": (year - self.rows[name]).to_numpy(dtype=float) for name in names}
+        names = [
+            n.name for n in self.numbers if (n.is_year and not n.zero) or "age" in re.split(r"\W|_", n.name.casefold())
+        ]
+        return {
+            f"{self.date}.dt.year - {quoted(name)}": (year - self.rows[name]).to_numpy(dtype=float) for name in names
+        }
 
     @cached_property
     def _plane(self) -> tuple[Array, bool]:
@@ -157,9 +167,10 @@ class Recipe:
         return bool(self.sales.place) and len(self.rows[self.sales.place].drop_duplicates()) > 3
 
     def _plain_terms(self, knots: int) -> Iterator[str]:
-        few = len(self.rows) < 2000
+        count = len(self.rows)
         for rank, number in enumerate(self.ranked):
-            yield number.term(knots if (rank < 4 or number.is_year) and not few else min(knots, 6 - few))
+            k = knots if (rank < 4 or number.is_year) and count > 2000 else min(knots, 6 if count > 2000 else 5)
+            yield number.term(k) if rank < count / 50 else number.text
         zeros = {(self.rows[n.name] == 0).to_numpy().tobytes(): n.zero for n in self.numbers if n.zero}
         flags = [n for n in self.ranked if len(np.unique(n.values)) == 2]
         for values in (n.values == end for n in flags for end in (n.values.min(), n.values.max())):
@@ -167,14 +178,18 @@ class Recipe:
         yield from zeros.values()
         yield from (f"re({quoted(name)})" for name in self.categories)
         dates = self.rows[self.sales.date]
-        if dates.dt.to_period("M").nunique() > 1:
-            yield f"trend({self.date})"
-        elif self.years > 0.04:
-            yield f"trend({self.date}, every='week')"
+        for every in ("month", "week") if self.years < 1 else ("month", "quarter", "year"):
+            if 0 < np.ptp(pooled.periods(kinds.days(dates).to_numpy(), every)) <= max(count / 10, 12 if every == "month" else 0) or every == "year":
+                yield f"trend({self.date})" if every == "month" else f"trend({self.date}, every='{every}')"
+                break
 
     def pilot(self) -> list[str]:
         """A quick model, whose residuals show what else the formula needs."""
-        area = [f"re({quoted(level)})" for level in self.sales.levels[-1:] if 1 < self.rows[level].nunique() < len(self.rows) / 3]
+        area = [
+            f"re({quoted(level)})"
+            for level in self.sales.levels[-1:]
+            if 1 < self.rows[level].nunique() < len(self.rows) / 3
+        ]
         return [*filter(None, self._plain_terms(6)), *([self._field(1)] if self.has_places else area)]
 
     def _varying(self, residual: Array) -> Iterator[str]:
@@ -187,7 +202,11 @@ class Recipe:
             z = {n.text: max(_in_groups(residual, n.values, c) for c in cells) for n in self.ranked}
             for text in _evident(z, _SLOPES):
                 yield self._field(1, f", by={text}") if self.has_places else f"re({level}, by={text})"
-            if self.has_places and self.years > 0.4 and max(_in_groups(residual, dates, c) for c in cells) > _EVIDENT - 1:
+            if (
+                self.has_places
+                and self.years > 0.4
+                and max(_in_groups(residual, dates, c) for c in cells) > _EVIDENT - 1
+            ):
                 yield self._field(2, f", {self.date}")
         for every, count in (("quarter", 4), ("year", 1)):
             if 0 < area.max() * count * self.years < 3000 and count * self.years > 2:
@@ -211,18 +230,30 @@ class Recipe:
                 terms.append(f"s(clip({text}, 0, 6), k=4)")
         for number in self.ranked:  # codes, and whole numbers whose values each have an effect of their own
             codes = pd.factorize(self.rows[number.name])[0]
-            if 10 < codes.max() < min(300, len(codes) / 30) and not number.is_year and not (self.rows[number.name] % 1).any():
+            if (
+                10 < codes.max() < min(300, len(codes) / 30)
+                and not number.is_year
+                and not (self.rows[number.name] % 1).any()
+            ):
                 n = np.bincount(codes)
-                if np.sum(np.bincount(codes, residual) ** 2 / n) / residual.var() > 2 * len(n) + 4 * np.sqrt(2 * len(n)):
+                if np.sum(np.bincount(codes, residual) ** 2 / n) / residual.var() > 2 * len(n) + 4 * np.sqrt(
+                    2 * len(n)
+                ):
                     terms.append(f"re({quoted(number.name)})")
         if len(paired := [n.text for n in self.ranked[: min(_PAIRED, int(np.sqrt(len(residual)) / 8))]]) > 1:
             terms.append(f"pairs({', '.join(paired + [self.date] * (self.years > 0.8))})")
-        terms += [f"season({self.date})"] * (self.years > 0.5 and self.rows[self.sales.date].dt.month.nunique() > 1)
+        if self.years > 0.5 and len(self.rows) > 200 and self.rows[self.sales.date].dt.month.nunique() > 1:
+            terms.append(f"season({self.date})")
         return [*terms, *([self._field(0)] if self.has_places else []), *self._varying(residual)]
 
     def noise(self, residual: Array, steps: list[str]) -> list[str]:
         """The columns that tell most of the size of the residuals, each given those before it."""
-        count, size, left, terms = min(_NOISY, len(self.rows) // 300), stats.rankdata(np.abs(residual)), self.ranked[:], []
+        count, size, left, terms = (
+            min(_NOISY, len(self.rows) // 300),
+            stats.rankdata(np.abs(residual)),
+            self.ranked[:],
+            [],
+        )
         groups = {n.name: (stats.rankdata(n.values) * 6 // (len(size) + 1)).astype(int) for n in left}
         while left and len(terms) < count:
             means = [pd.Series(size).groupby(groups[n.name]).transform("mean").to_numpy() for n in left]
@@ -230,7 +261,14 @@ class Recipe:
             terms.append(number.term(5) if len(size) > 2000 else number.text)
             size = size - means[best]
         terms += [f"re({quoted(name)})" for name in self.categories[:count] if self.rows[name].nunique() < 100] + steps
-        terms += [f"trend({self.date}, every='year')"] * (self.years > 3 and count > 2)
+        if self.years > 0.4 and count > 2:  # it keeps its last level: a drift would narrow or widen intervals without end
+            dates = self.rows[self.sales.date].dt
+            first, last = (np.quantile(dates.year + dates.month / 12, [0, 1]) + np.array([0.006, -0.006])).round(2)
+            terms.append(f"s(clip({self.date}.dt.year + {self.date}.dt.month / 12, {first}, {last}), k={6 if self.years > 4 else 4})")
         if self.has_places and count > 2:
             return [*terms, self._field(1)]
-        return terms + [f"re({quoted(level)})" for level in self.sales.levels[-1:] if 1 < self.rows[level].nunique() < len(self.rows) / 10]
+        return terms + [
+            f"re({quoted(level)})"
+            for level in self.sales.levels[-1:]
+            if 1 < self.rows[level].nunique() < len(self.rows) / 10
+        ]

@@ -133,7 +133,9 @@ class _Report:
         names = ["All", *(f"{k + 1}: {self.money(low)} to {self.money(high)}" for k, (low, high) in ends.iterrows())]
         study, shown = (table.set_axis(names) for table in self.study(tested, tenth))
         yield Item("heading", "By value")
-        yield Item("note", "Homes are split into ten equal groups by their value. A fair roll has the same level in each.")
+        yield Item(
+            "note", "Homes are split into ten equal groups by their value. A fair roll has the same level in each."
+        )
         yield page.picture(plots.ratios(study), "Value over price in each tenth of values")
         yield page.table(shown)
 
@@ -151,7 +153,13 @@ class _Report:
         if shapes is not None and enough.any():
             level = (100 * study["median_ratio"][enough] - 100).reindex(shapes.index)
             label = "Value above price, for the middle sale (%)"
-            ax = plots.value_map(shapes.to_frame("geometry").assign(shown=level), "shown", label=label, scale="diverging")
+            ax = plots.value_map(
+                shapes.to_frame("geometry").assign(shown=level),
+                "shown",
+                label=label,
+                scale="diverging",
+                limits=(-15, 15),
+            )
             for area_id, point in geo.in_metres(shapes).representative_point()[: 60 * (len(shapes) <= 60)].items():
                 ax.annotate(plots.style.text(area_id), (point.x, point.y), ha="center", va="center", fontsize="small")
             yield page.picture(ax, "Value over price in each area")
@@ -193,16 +201,20 @@ class _Report:
                 f"{doubtful:,} have a record to check. Of those, {valued['filled'].sum():,} had gaps that were filled "
                 f"from like homes nearby, and {(~has).sum():,} have no value.",
             )
-            yield page.table(valued["status"][valued["status"] != "ok"].value_counts()[:10].rename_axis(None).to_frame("Homes"))
+            yield page.table(
+                valued["status"][valued["status"] != "ok"].value_counts()[:10].rename_axis(None).to_frame("Homes")
+            )
         sound = np.flatnonzero(valued["status"] == "ok")
         sound = sound[sample_of(len(sound))]
         place = Triage.of(self.fit.problem, triage.dated(self.fit.problem.design, homes.iloc[sound], self.date), None)
         if len(sound) and (points := self.points(place.table)) is not None:
             shown = valued.iloc[sound].reset_index(drop=True)
-            table = gpd.GeoDataFrame(shown.assign(width=50 * (shown["upper"] - shown["lower"]) / shown["median"]), geometry=points)
+            table = gpd.GeoDataFrame(
+                shown.assign(width=50 * (shown["upper"] - shown["lower"]) / shown["median"]), geometry=points
+            )
             label = f"Value ({self.currency})" if self.currency else "Value"
             yield page.picture(plots.value_map(table, "median", label=label, scale="log"), "A map of the values")
-            label = "How uncertain: half the range, in percent of the value"
+            label = "Half the range (% of the value)"
             yield page.picture(plots.value_map(table, "width", label=label), "A map of their uncertainty")
 
     def sales(self) -> Iterator[Item]:
@@ -251,7 +263,9 @@ def report(
     how += f": {len(rows):,}, each at the date of its sale."
     how += f" {(~usable).sum():,} more had gaps, and are not counted." if not usable.all() else ""
 
-    shapes = design.areas.geometry if by == design.areas.levels[-1] and geo.are_polygons(design.areas.geometry) else None
+    shapes = (
+        design.areas.geometry if by == design.areas.levels[-1] and geo.are_polygons(design.areas.geometry) else None
+    )
     if by:
         area = columns.complete(rows, [by], "held-out sales", ids=[by])[by]
         if by == design.areas.levels[-1] and ((position := design.areas.locate(rows)[:, -1]) >= 0).all():
@@ -260,7 +274,11 @@ def report(
     elif (districts := made.districts(rows)) is not None:
         by, shapes = "district", districts.set_index("district").geometry
         rows[by] = shapes.index[geo.containing(made.points(rows), shapes)]
-    homes, what = (rows if not fit.has_sales else design.sales, "homes that were sold") if parcels is None else (parcels, "parcels")
+    homes, what = (
+        (rows if not fit.has_sales else design.sales, "homes that were sold")
+        if parcels is None
+        else (parcels, "parcels")
+    )
     with plt.ioff():
         fairness = [*made.by_value(tested), *(made.by_area(tested, rows[by], shapes) if by else ())]
         chapters = {"Accuracy": list(made.accuracy(tested, how)), "Fairness": fairness}

@@ -27,16 +27,17 @@ def require_valuation(fit: Fit, purpose: str) -> None:
         raise InputError(f"{purpose} needs an area model of a log price. Fit log(price), or use ph.valuation.fit.")
 
 
-def valuation_date(fit: Fit, as_of: Any) -> pd.Timestamp:
-    """By default, that of the last sale."""
+def valuation_date(fit: Fit, as_of: Any) -> Any:
+    """By default, that of the last sale; None for a fit with no term in time."""
     design = fit.problem.design
-    return triage.as_date(design.known[triage.time_columns(design)[0]].max() if as_of is None else as_of)
+    times = triage.time_columns(design, needed=as_of is not None)
+    return triage.as_date(design.known[times[0]].max() if as_of is None else as_of) if times else None
 
 
 def likeness(fit: Fit, homes: pd.DataFrame, prices: Any, dates: bool = False) -> Likeness:
     design = fit.problem.design
     names = dict.fromkeys([*design.formula.sale_columns, *design.areas.levels])
-    unused = [WHOLE, *design.borrowed, *([] if dates else triage.time_columns(design))]
+    unused = [WHOLE, *design.borrowed, *([] if dates else triage.time_columns(design, needed=False))]
     area = None if design.areas.levels == [WHOLE] else design.areas.levels[-1]
     return Likeness(homes[[name for name in names if name not in unused]], np.log(np.asarray(prices)), area)
 
@@ -51,12 +52,16 @@ class Filled:
     copies: pd.DataFrame
 
     @classmethod
-    def of(cls, fit: Fit, parcels: pd.DataFrame, as_of: pd.Timestamp) -> "Filled":
+    def of(cls, fit: Fit, parcels: pd.DataFrame, as_of: Any) -> "Filled":
         design = fit.problem.design
         found = Triage.of(fit.problem, triage.dated(design, parcels, as_of), None)
         names = [name for name in found.gaps if name in design.known]
-        for name in (name for name in names if design.known[name].dtype.kind in "if" and name not in design.areas.levels):
-            if design.known[name].min() > 0 and name not in coordinates(names):  # as offices mark an unknown size or year
+        for name in (
+            name for name in names if design.known[name].dtype.kind in "if" and name not in design.areas.levels
+        ):
+            if design.known[name].min() > 0 and name not in coordinates(
+                names
+            ):  # as offices mark an unknown size or year
                 found.add(name, "is out of range", found.table[name] <= 0)
         whole, table = found.whole(), found.table[list(found.gaps)]
         if whole.all() or not (fit.has_sales or whole.sum() > len(_RANKS)):
@@ -71,11 +76,16 @@ class Filled:
         filled[filled] = placed
         if not placed.any():
             return cls(found, whole, filled, table[:0])
-        donor, copies = like.nearest(rows[placed], _RANKS).ravel(), rows[placed].iloc[np.arange(placed.sum()).repeat(len(_RANKS))]
+        donor, copies = (
+            like.nearest(rows[placed], _RANKS).ravel(),
+            rows[placed].iloc[np.arange(placed.sum()).repeat(len(_RANKS))],
+        )
         copies = copies.reset_index(drop=True)
         for name in (name for name in like.homes if found.gaps[name][filled].any()):
             kind = like.homes[name].dtype if like.homes[name].dtype.kind in "fM" else object
-            copies[name] = copies[name].astype(kind).fillna(like.homes[name].iloc[donor].reset_index(drop=True).astype(kind))
+            copies[name] = (
+                copies[name].astype(kind).fillna(like.homes[name].iloc[donor].reset_index(drop=True).astype(kind))
+            )
         return cls(found, whole, filled, copies)
 
     def stand_ins(self) -> tuple[pd.DataFrame, Array]:

@@ -45,13 +45,20 @@ def find(columns: dict[str, Array], residual: Array) -> tuple[list[Step], Array]
         tree.fit(x, residual.clip(-2, 2))
         gains = []
         for conditions in _nodes(tree, list(columns)):
-            rows = np.all([columns[n] < cut if sign == "<" else columns[n] > cut for n, sign, cut in conditions], axis=0)
+            rows = np.all(
+                [columns[n] < cut if sign == "<" else columns[n] > cut for n, sign, cut in conditions], axis=0
+            )
             if _FEWEST_SALES <= (own := residual[rows]).size < len(residual) / 4:
                 size = float(np.median(own))
                 error = 1.25 * max(spread, stats.median_abs_deviation(own, scale="normal")) / np.sqrt(len(own))
                 if abs(size) > max(1.5 * spread, _EVIDENT * error):
                     # Each further condition must earn a tenth more.
-                    gains.append((np.sum(np.abs(own) - np.abs(own - size)) / 1.1 ** len(conditions), Step(conditions, rows, size)))
+                    gains.append(
+                        (
+                            np.sum(np.abs(own) - np.abs(own - size)) / 1.1 ** len(conditions),
+                            Step(conditions, rows, size),
+                        )
+                    )
         if not gains:
             break
         step = max(gains, key=lambda gain: gain[0])[1]

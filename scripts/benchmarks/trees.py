@@ -42,7 +42,9 @@ def boosted(train: pd.DataFrame, test: pd.DataFrame, columns: list[str]) -> pd.D
 
     def fitted(**loss: object) -> lightgbm.Booster:
         data, check = (lightgbm.Dataset(X[rows], y[rows]) for rows in (~spare, spare))
-        return lightgbm.train(SETTINGS | loss, data, 6000, [check], callbacks=[lightgbm.early_stopping(100, verbose=False)])
+        return lightgbm.train(
+            SETTINGS | loss, data, 6000, [check], callbacks=[lightgbm.early_stopping(100, verbose=False)]
+        )
 
     huber = {"objective": "huber", "alpha": 0.1}
     median = lightgbm.train(SETTINGS | huber, lightgbm.Dataset(X, y), fitted(**huber).best_iteration).predict(new)
@@ -65,9 +67,13 @@ if __name__ == "__main__":
     for folder in args.folders:
         for name, train, test in splits(folder, args.choose):
             columns = [column for column in COLUMNS if column in train]
-            fit, seconds = timed(lambda t=train, c=columns: ph.valuation.fit(t, price="price", date="date", columns=c, seed=1))
+            fit, seconds = timed(
+                lambda t=train, c=columns: ph.valuation.fit(t, price="price", date="date", columns=c, seed=1)
+            )
             ours, theirs = scored(test, fit.predict(test)), scored(test, boosted(train, test, columns))
             show(f"{folder.name}, {name}", ours | {"seconds": seconds})
             show("  LightGBM", theirs)
-            ratios.append({measure: ours[measure] / theirs[measure] for measure in ("median_ape", "rmse_log", "interval_score")})
+            ratios.append(
+                {measure: ours[measure] / theirs[measure] for measure in ("median_ape", "rmse_log", "interval_score")}
+            )
     show("ours over LightGBM, on average", pd.DataFrame(ratios).mean().to_dict())
