@@ -13,64 +13,7 @@ functions {
   #include functions/nested.stan
 }
 data {
-  // Sales, in chunks that are padded with rows of zeros. X is centred.
-  int<lower=1> fitted;                       // sales
-  int<lower=1> J;                            // innermost areas
-  int<lower=0> K;                            // sale terms
-  array[4] int<lower=1> chunking;            // chunks, rows in each, groups, directions in each
-  vector[chunking[1] * chunking[2]] y_chunked;
-  array[chunking[1]] matrix[chunking[2], chunking[4]] coordinates;  // [X 1]: see sale_values()
-  matrix[chunking[3] * chunking[4], K + 1] directions;
-  array[chunking[1]] int<lower=1> group;
-  array[fitted] int<lower=1> sales_by_area;  // rows, listed area by area
-  array[J + 1] int<lower=1> first_sale;      // where each area begins in that list
-
-  // Exposure: see total_impact()
-  int<lower=1> B;                            // bands of exposure
-  array[B + 1] int<lower=1> share_start;
-  vector<upper=0>[share_start[B + 1] - 1] log_share;
-  int<lower=0> exposed;
-  tuple(vector[exposed], array[exposed] int, array[chunking[1] * chunking[2] + 1] int) shares_of;
-
-  // Areas at every level, outermost first; the last J are the innermost.
-  int<lower=1> L;                            // levels
-  int<lower=J> U;
-  array[U] int<lower=1, upper=L> level;
-  array[U] int<lower=0, upper=U> parent;     // 0 at the outermost level
-  array[L + 1] int<lower=1> level_start;
-  array[U - J + 1] int<lower=1> first_child;
-
-  // The rows for which log_lik and y_rep are wanted
-  int<lower=0> N;
-  vector[N] y;
-  matrix[N, K] X;
-  array[N] int<lower=1, upper=J> area;
-  matrix<lower=0, upper=1>[N, B] exposure;
-  int<lower=0, upper=1> keep_log_lik;
-  int<lower=0, upper=1> keep_y_rep;
-
-  // Priors
-  array[2] real intercept_prior;             // mean, sd
-  vector[K] beta_mean;
-  vector<lower=0>[K] beta_precision;         // zero where a smooth's penalty stands in
-  int<lower=0> S;                            // smooth scales
-  matrix<lower=0>[K, S] penalty;
-  array[2] vector[S] smooth_sd_prior;        // degrees of freedom, scale
-  array[2] real sigma_prior;                 // degrees of freedom, scale
-  array[2] vector[L] tau_prior;              // degrees of freedom, scale
-  array[2] real lambda_prior;                // shape, rate
-  array[2] real rate_a_prior;                // mean, sd
-  array[2] real rate_b_prior;                // mean, sd
-
-  // Pre-fit: constants of the changes of variables in functions/
-  int<lower=2> Q;                            // exposures at which it follows each curve; the last is 1
-  matrix[Q - 1, B] log_knots;
-  tuple(vector[2 * B + 3], matrix[2 * B + 3, 2 * B + 3]) shape_map;
-  tuple(matrix[Q * B, Q * B], vector[Q * B]) curve_likelihood;
-  vector[Q * B] mean_impact;
-  array[3] vector[1 + L + S] scale_map;
-  tuple(matrix[K + 1, 2 + L + Q * B], matrix[K + 1, 2 + L + Q * B], matrix[K + 1, K + 1],
-        matrix[S > 0 ? K + 1 : 0, S > 0 ? K + 1 : 0], vector[S > 0 ? K : 0]) coef_map;
+  #include blocks/flood_data.stan
 }
 parameters {
   vector[2 * B + 3] shape_raw;
@@ -91,14 +34,7 @@ transformed parameters {
   vector[L] tau;
   vector[S] smooth_sd;
   {
-    vector[2 * B + 3] logs = shape_map.1 + shape_map.2 * shape_raw;
-    jacobian += sum(logs);
-    shape_a = exp(head(logs, B));
-    shape_b = exp(segment(logs, B + 1, B));
-    rate_a = exp(logs[2 * B + 1]);
-    rate_b = exp(logs[2 * B + 2]);
-    lambda = exp(logs[2 * B + 3]);
-    matrix[Q * B, B] curves = curves_at(log_knots, shape_a, shape_b);
+    #include blocks/curves.stan
     // The last arguments are a normal stand-in for the prior of gamma, which only steers the sampler.
     gamma = heights_jacobian(gamma_raw, curves, curve_likelihood, 0.15 / square(lambda), -0.7 / lambda, 1);
 
@@ -118,16 +54,7 @@ transformed parameters {
   }
 }
 model {
-  vector[K + 1] coef = append_row(beta, intercept);
-  vector[rows(y_chunked)] impact = total_impact(gamma, shape_a, shape_b, log_share, share_start, shares_of);
-  vector[rows(y_chunked)] discount = exp(-impact);
-  vector[rows(y_chunked)] residual
-    = y_chunked - discount .* sale_values(packed(coef, sigma), coordinates, directions, group);
-  vector[U] spread = packed(tau, sigma)[level];
-  vector[2 * U] pull = pass_up(
-    group_sums(discount .* residual, rows(y_chunked), sales_by_area, first_sale) / square(sigma),
-    group_sums(square(discount), rows(y_chunked), sales_by_area, first_sale) / square(sigma),
-    tau, level_start, first_child);
+  #include blocks/flood_sales.stan
   target += -fitted * log(sigma) - 0.5 * dot_self(residual) / square(sigma) + nested_gain(pull, spread);
 
   gamma ~ exponential(1 / lambda);
@@ -153,16 +80,7 @@ generated quantities {
   vector[U - J] alpha_outer;
   real log_effects;
   {
-    vector[K + 1] coef = append_row(beta, intercept);
-    vector[rows(y_chunked)] impact = total_impact(gamma, shape_a, shape_b, log_share, share_start, shares_of);
-    vector[rows(y_chunked)] discount = exp(-impact);
-    vector[rows(y_chunked)] residual
-      = y_chunked - discount .* sale_values(packed(coef, sigma), coordinates, directions, group);
-    vector[U] spread = packed(tau, sigma)[level];
-    vector[2 * U] pull = pass_up(
-      group_sums(discount .* residual, rows(y_chunked), sales_by_area, first_sale) / square(sigma),
-      group_sums(square(discount), rows(y_chunked), sales_by_area, first_sale) / square(sigma),
-      tau, level_start, first_child);
+    #include blocks/flood_sales.stan
     vector[U] effect = intercept + nested_rng(pull, spread, parent);
     alpha = tail(effect, J);
     alpha_outer = head(effect, U - J);

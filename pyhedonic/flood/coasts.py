@@ -151,7 +151,8 @@ def coast(
     impact = sum(
         heights[band] * kumaraswamy(sold[band].to_numpy(), *np.array(shape[1:])) for band, shape in _CURVES.items()
     )
-    sold["price_per_sqft"] = value * np.exp(-impact) + rng.normal(0, sigma, sales)
+    # A normal error can take a price to nothing, which a fit would refuse.
+    sold["price_per_sqft"] = np.maximum(value * np.exp(-impact) + rng.normal(0, sigma, sales), 10)
     truth = {
         "gamma": heights,
         "shape_a": {band: curve[1] for band, curve in _CURVES.items()},

@@ -142,7 +142,7 @@ class AreaProblem(AreaCriteria):
         if tuned and self.has_moments and not (loose or modes or links > unknowns):
             settings = tuning.fixed(hyperparameters + unknowns)
         elif tuned and self.sparse_scales and unknowns > 1000:
-            settings = tuning.capped(hyperparameters + unknowns)
+            settings = tuning.capped(hyperparameters + unknowns, hyperparameters)
         else:
             settings = tuning.adapted(hyperparameters + unknowns)
         if tuned and self.effects.spatial and self._is_beyond_reach and not self.sparse_scales:

@@ -287,6 +287,7 @@ def _hyper_map(prefit: Prefit, knees: Array) -> Array:
         table[RHO, :3] = centre[RHO] + skew * sd[RHO] / 2, sd[RHO], skew
     if mode.problem.sparse_scales:  # beside a field these have long tails, and steps are small enough to spare
         table[[RATIO, RHO], 1] *= 1.6
+        tail_rows[:, [1, 5]] *= 1.6
     order = [k for k in (NOISE, RATIO, *range(len(sd))[OTHERS], RHO) if mode.used[k]]
     return np.r_[table[order], tail_rows]
 

@@ -40,9 +40,12 @@ def fixed(dimension: int) -> Settings:
     return adapted(dimension) | tree | ({"thin": 2} if dimension > 4000 else {})
 
 
-def capped(dimension: int) -> Settings:
-    """An adapted step, and a tree that is meant to reach its depth: a path near pi is otherwise doubled in vain."""
-    depth = 4 if dimension < 2500 else 5
+def capped(dimension: int, scales: int) -> Settings:
+    """An adapted step, and a tree that is meant to reach its depth: a path near pi is otherwise doubled in vain.
+
+    Dozens of scales, most of them loose, leave a step of a third the size.
+    """
+    depth = 6 if scales > 24 else 4 if dimension < 2500 else 5
     return adapted(dimension) | {"adapt_delta": 0.9, "max_treedepth": depth, CAPPED: True}
 
 
