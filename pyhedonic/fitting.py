@@ -75,7 +75,7 @@ def stan_data(
     The other options are those of `fit` that concern the data: `weights`, `row_standardize`, `priors`,
     `drop_invalid` and `fill_areas`. Sales keep their order, and areas are sorted by id.
     """
-    model = as_model(model)
+    model = as_model(model).for_formula(formula)
     problem = bind(model, formula, sales, areas, area=area, **options)
     return sampling.declared_inputs(model, sampling.read_program(model), problem, _own_data(model, data))
 
@@ -121,7 +121,8 @@ def fit(
         sales: one row a sale, with the `area` column or with points to join to the polygons.
         areas: one row an area, with or without sales; the ids are in the `area` column or the index.
         area: the column of area ids; for nested areas, their columns, outermost first. `hedonic` needs none.
-        weights: "queen", "rook", "knn:3", "inverse-distance", a libpysal Graph or W, or a GAL or GWT path.
+        weights: "queen", "rook", "knn:3", "distance:1500", "inverse-distance", a libpysal Graph or W, or a GAL or GWT
+            path. "queen:5" also joins areas that are up to five metres apart.
         row_standardize: whether each area's weights are scaled to sum to 1.
         priors: by parameter or term, as in {"tau": ph.priors.HalfT(3, 0.2)}.
         drop_invalid: drop and count sales with a missing or impossible value, rather than refuse them.
@@ -131,7 +132,7 @@ def fit(
         marginal: whether spatial_marginal.stan may stand in where the sales say little of tau or rho.
         prior_only: draw from the priors, and use the sales only for their terms and the default priors.
         chains: how many; they share the cores.
-        draws: how many to keep from each chain; 1,000 by default, and 500 for the flood models.
+        draws: how many to keep from each chain; 1,000 by default, and 500 for a flood model of a price.
         seed: the same seed gives the same draws. One is chosen and recorded if none is given.
         progress: show progress bars; by default, in a terminal or notebook.
         **sampler_options: passed to CmdStanPy's `sample`, such as `adapt_delta`.
@@ -141,7 +142,7 @@ def fit(
     fails gives a `ConvergenceWarning`.
     """
     start = time.perf_counter()
-    model = as_model(model)
+    model = as_model(model).for_formula(formula)
     sampler.require_options(sampler_options)
     require_choice("method", method, ("hmc", "laplace"))
     if method == "laplace" and (model.stan_file or sampler_options):
@@ -165,14 +166,16 @@ def fit(
     else:
         options = {"chains": chains, "draws": kept, "seed": seed, "progress": shows_progress(progress)}
         result = sampling.by_stan(model, problem, data, options | sampler_options, marginal)
-    problem.release()
     if not result.checks.ok:
         warnings.warn(
             " ".join([f"{model.label}: {result.checks!r}", *result.notes[-1:]]), ConvergenceWarning, stacklevel=2
         )
     plain = {name: value for name, value in result.settings.items() if isinstance(value, bool | int | float | str)}
     plain = {name: value for name, value in plain.items() if name not in tuning.HOUSEKEEPING}
-    seconds = {"prepare": time.perf_counter() - start - sum(result.seconds.values())} | result.seconds
-    notes = (*conflicts, *result.notes)
+    notes, seconds = (*conflicts, *result.notes), {"prepare": 0.0} | result.seconds
     record = Record(seed, plain, result.source, versions() | result.versions, seconds, notes, prior_only)
-    return Fit(model, problem, result.tree, result.checks, record, result.own)
+    fitted = Fit(model, problem, result.tree, result.checks, record, result.own)
+    _ = fitted.evidence  # it needs the pre-fit, which goes now
+    problem.release()
+    seconds["prepare"] = time.perf_counter() - start - sum(result.seconds.values())
+    return fitted

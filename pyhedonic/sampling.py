@@ -82,7 +82,7 @@ def _without_chains(problem: Problem, variables: Variables, chains: int, method:
 
 
 def by_laplace(problem: Problem, chains: int, draws: int, seed: int) -> Sampled:
-    if not isinstance(problem, AreaProblem):
+    if problem.bands or not isinstance(problem, AreaProblem):
         raise InputError("method='laplace' is for the area models. Leave it out for a flood model.")
     with serial_blas():
         result = _without_chains(problem, laplace.draws(problem.prefit, chains * draws, seed), chains, "laplace")

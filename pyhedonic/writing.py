@@ -10,6 +10,7 @@ from typing import Any
 import geopandas as gpd
 import pandas as pd
 
+from pyhedonic import latex
 from pyhedonic.errors import InputError, require_choice, some
 from pyhedonic.files import FilePath, atomic, require_writable
 
@@ -53,7 +54,7 @@ def _write_layer(table: gpd.GeoDataFrame, target: Path, scratch: Path) -> None:
 
 def require_format(path: FilePath) -> str:
     require_writable(path)
-    require_choice(f"The ending of {path}", kind := Path(path).suffix.casefold(), (".csv", ".parquet", *_MAPS))
+    require_choice(f"The ending of {path}", kind := Path(path).suffix.casefold(), (".csv", ".parquet", ".tex", *_MAPS))
     return kind
 
 
@@ -67,7 +68,7 @@ def flattened(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def write(table: pd.DataFrame, path: FilePath) -> None:
-    """Write a table to .csv, .parquet, .gpkg or .geojson, replacing the file only once it is whole.
+    """Write a table to .csv, .parquet, .tex, .gpkg or .geojson, replacing the file only once it is whole.
 
     In a GeoPackage only the layer that is named like the file is replaced. An index becomes columns unless it only
     counts the rows. For GIS: `ph.write(fit.area_table(), "areas.gpkg")`.
@@ -81,6 +82,10 @@ def write(table: pd.DataFrame, path: FilePath) -> None:
             _write_layer(flat, require_writable(path), scratch)
         elif kind == ".geojson":
             (flat.to_crs(4326) if flat.crs else flat).to_file(scratch, driver="GeoJSON")
+        elif kind == ".tex":
+            plain = pd.DataFrame(table).select_dtypes(exclude="geometry")
+            plain.attrs = table.attrs
+            scratch.write_text(latex.tabular(plain, flat.shape[1] > table.shape[1]), encoding="utf-8")
         elif kind == ".parquet":
             flat.to_parquet(scratch, index=False)
         else:

@@ -106,10 +106,16 @@ def test_gross_errors_and_duplicates_are_set_aside_and_listed(tmp_path):
     [
         lambda s: s[:60],
         lambda s: s.drop(columns=["lon", "lat"]),
-        lambda s: gpd.GeoDataFrame(s.drop(columns=["lon", "lat"]), geometry=gpd.points_from_xy(s["lon"], s["lat"]), crs=4326).to_crs(2154),
+        lambda s: gpd.GeoDataFrame(
+            s.drop(columns=["lon", "lat"]), geometry=gpd.points_from_xy(s["lon"], s["lat"]), crs=4326
+        ).to_crs(2154),
         lambda s: s.assign(date=s["date"].max(), baths=2, garage=np.nan),
         lambda s: s.assign(baths=s["date"].dt.year - s["built"], garage=s["pool"] * 1, lon=s["lon"].round(1), lat=47),
-        lambda s: s.assign(date=s["date"].astype(str), wall=s["wall"].mask(s.index % 9 == 0).astype("category"), pool=s["pool"].mask(s.index % 7 == 0)),
+        lambda s: s.assign(
+            date=s["date"].astype(str),
+            wall=s["wall"].mask(s.index % 9 == 0).astype("category"),
+            pool=s["pool"].mask(s.index % 7 == 0),
+        ),
         lambda s: s.set_axis([0] * len(s)).rename(columns={"baths": "BATHS"}),
     ],
 )  # fmt: skip
@@ -146,8 +152,10 @@ def test_a_valuation_date_alone_flags_nothing_and_widens_the_interval():
 def test_a_roll_leaves_no_row_out_and_says_what_is_wrong():
     clean = parcels(9).set_axis(list("abcdefgha"))
     homes = clean.astype({"living area": object, "baths": float})
-    for row, name, value in [(0, "living area", None), (1, "living area", "big"), (2, "living area", 0), (3, "wall", "straw"),
-                             (4, "baths", 175), (5, "lat", np.nan), (6, "lat", np.nan), (6, "side", None), (7, "side", "north")]:  # fmt: skip
+    for row, name, value in [
+        (0, "living area", None), (1, "living area", "big"), (2, "living area", 0), (3, "wall", "straw"),
+        (4, "baths", 175), (5, "lat", np.nan), (6, "lat", np.nan), (6, "side", None), (7, "side", "north"),
+    ]:  # fmt: skip
         homes.iloc[row, homes.columns.get_loc(name)] = value
     roll, before = ph.valuation.roll(model(), homes, AS_OF), homes.copy()
     assert roll.index.equals(homes.index) and homes.equals(before)

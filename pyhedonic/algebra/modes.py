@@ -5,7 +5,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, special
 
 from pyhedonic.arrays import Array
 
@@ -54,6 +54,24 @@ def scale_map(mode: Array, log_sd: Array, knee: Array) -> Array:
     centre = np.arcsinh(mode / knee)
     # A loosely determined scale reaches down to zero, and so further than its curvature suggests.
     return np.array([centre, log_sd * np.tanh(centre) * (1 + np.minimum(log_sd, 0.7) ** 2), knee])
+
+
+def profile(energy: Energy, mode: Array, k: int, sd: float) -> tuple[Array, Array]:
+    """Values of the scale whose log is coordinate k, and their probabilities with the rest held.
+
+    The curvature at the mode says little of a scale that has a long tail, or that may be zero.
+    """
+    steps, along = min(sd, 0.7) * np.arange(-8, 6), _relative(energy, mode, np.eye(len(mode))[k])
+    return np.exp(mode[k] + steps), special.softmax([-along(step) for step in steps])
+
+
+def profiled(scales: Array, share: Array, knee: float) -> tuple[float, float]:
+    """The centre and spread of `scale_map`, from a `profile`."""
+    x = np.arcsinh(scales / knee)
+    # The density is even in x. Where it is still high at zero, the two halves are one.
+    density = share / np.gradient(x)
+    centre = 0 if density[0] > 0.02 * density.max() else share @ x
+    return centre, 1.1 * np.sqrt(share @ (x - centre) ** 2)
 
 
 def folded(parameters: Mapping[str, Array], inputs: Mapping[str, Any]) -> dict[str, Array]:

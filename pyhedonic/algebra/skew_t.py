@@ -1,6 +1,6 @@
 """Student's t, skewed by Rosco, Jones and Pewsey's (2011) sinh-arcsinh transformation, and kept at a median of zero.
 
-An error is sigma (sinh(asinh(t) + skew) - sinh(skew)). A negative skew lengthens the lower tail, and zero gives t itself.
+An error is sigma (sinh(asinh(t) + skew) - sinh(skew)). A negative skew lengthens the lower tail; zero gives t itself.
 Functions take `sigma`, `nu` and perhaps `skew` by name.
 """
 

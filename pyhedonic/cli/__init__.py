@@ -105,11 +105,14 @@ def demo(
 
 
 @app.command()
-def models(name: Annotated[str | None, Argument(help="Print this model's Stan program, as one file.")] = None) -> None:
+def models(
+    name: Annotated[str | None, Argument(help="Print this model's Stan program, as one file.")] = None,
+    log: Annotated[bool, Option("--log", help="Flood models: the program for a log price.")] = False,
+) -> None:
     """List the models, or print one's Stan program."""
     if name:
         kind = ph.zoo.named(name)
-        print((kind(exposure=["any"]) if issubclass(kind, ph.zoo.Flood) else kind()).source(), end="")
+        print((kind(exposure=["any"], log=log) if issubclass(kind, ph.zoo.Flood) else kind()).source(), end="")
         return
     for known, kind in ph.zoo.MODELS.items():
         print(f"{known:12} {(kind.__doc__ or '').splitlines()[0]}")
@@ -125,12 +128,14 @@ def fit(
     ] = None,
     areas: Areas = None,
     model: Annotated[str, Option(help="See `pyhedonic models`.")] = "hsar",
-    weights: Annotated[str, Option(help="queen, rook, knn:3, inverse-distance, or a GAL or GWT file.")] = "queen",
+    weights: Annotated[
+        str, Option(help="queen, rook, knn:3, distance:1500, inverse-distance, or a GAL or GWT file.")
+    ] = "queen",
     row_standardize: Annotated[bool, Option(help="Scale each area's weights to sum to 1.")] = True,
     hexagons: Annotated[float | None, Option(help="Make areas this many metres across from the sales' points.")] = None,
     prior: Annotated[list[str] | None, Option(help="Such as 'tau=HalfT(3, 0.2)'. May be repeated.")] = None,
-    errors: Annotated[str | None, Option(help="Area models: normal, t for heavy tails, or skew-t.")] = None,
-    noise: Annotated[str | None, Option(help="Area models: terms for the log of the errors' scale.")] = None,
+    errors: Annotated[str | None, Option(help="normal, t for heavy tails, or skew-t.")] = None,
+    noise: Annotated[str | None, Option(help="Terms for the log of the errors' scale.")] = None,
     method: Annotated[str, Option(help="hmc, or laplace for an approximation that needs no compiler.")] = "hmc",
     marginal: Annotated[bool, Option(help="Let spatial_marginal.stan stand in on thin data.")] = True,
     lag: Annotated[list[str] | None, Option(help="hslx, hsdm: an area term to lag. May be repeated.")] = None,

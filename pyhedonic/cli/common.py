@@ -37,7 +37,7 @@ def read(source: str | None, ids: list[str], columns: list[str], **options: Any)
 
 
 def rows_for(fitted: Any, source: str | None, ids: Sequence[str] = (), dated: bool = True, **options: Any) -> Any:
-    """A table to value, with its columns named and typed as in the fit. Unless `dated`, its prices and dates are not read."""
+    """A table to value, its columns named and typed as in the fit. Unless `dated`, prices and dates are not read."""
     from pyhedonic.results.triage import time_columns
 
     design = fitted.problem.design

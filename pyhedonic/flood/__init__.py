@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from pyhedonic import lazy
 
 if TYPE_CHECKING:
-    from pyhedonic.flood.answers import curves, losses, lot_and_surroundings, property_losses, yearly_losses
+    from pyhedonic.flood.answers import curves, evidence, losses, lot_and_surroundings, property_losses, yearly_losses
     from pyhedonic.flood.matching import Matches, match, subsample
     from pyhedonic.flood.shares import exposure, rings
 
 __all__ = [
-    "Matches", "curves", "exposure", "losses", "lot_and_surroundings", "match", "property_losses", "rings",
-    "subsample", "yearly_losses",
+    "Matches", "curves", "evidence", "exposure", "losses", "lot_and_surroundings", "match", "property_losses",
+    "rings", "subsample", "yearly_losses",
 ]  # fmt: skip
 __getattr__ = lazy.loader(
     __name__,

@@ -1,23 +1,26 @@
 """What a fitted flood model says, each answer with its posterior."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from typing import cast
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pyhedonic.algebra.evidence import ENOUGH
 from pyhedonic.algebra.sums import add_by_area
 from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, require_choice, some
+from pyhedonic.flood.bands import Banded
 from pyhedonic.flood.kumaraswamy import kumaraswamy
-from pyhedonic.flood.problem import FloodProblem
 from pyhedonic.inputs import columns, kinds
 from pyhedonic.limits import require_within
 from pyhedonic.problems.base import Draws
 from pyhedonic.results.arguments import of_one_fit
 from pyhedonic.results.fit import Fit
-from pyhedonic.results.labels import coordinate, with_chains
-from pyhedonic.results.summary import interval
+from pyhedonic.results.labels import SAMPLE, coordinate, with_chains
+from pyhedonic.results.summary import bounded, interval
 from pyhedonic.results.targets import Targets
 
 # One share for every band; or by band, a share or the column that holds it. Other bands keep their columns.
@@ -26,10 +29,27 @@ Scenario = float | Mapping[str, float | str] | None
 _CELLS, _FEWEST_DRAWS = 200_000_000, 400
 
 
-def _problem(fit: Fit) -> FloodProblem:
-    if not isinstance(fit.problem, FloodProblem):
+def _problem(fit: Fit) -> Banded:
+    if not isinstance(fit.problem, Banded):
         raise InputError(f"This needs a fit of 'flood' or 'flood_free', not of {fit.model.name!r}.")
     return fit.problem
+
+
+@of_one_fit
+def evidence(fit: Fit) -> pd.DataFrame:
+    """For each band, the Bayes factor for any discount against none, up to a million.
+
+    `bayes_factor` leaves the other bands in both models, and `supported` says whether it is at least 3.
+    `all_bands` is the one factor for discounts in every band against none in any: bands that flood together may be
+    supported together and not one by one.
+    """
+    bands, _ = _problem(fit).bands, fit.draws_for("A Bayes factor")
+    if (found := fit.evidence) is None:
+        raise InputError("A Bayes factor needs a posterior. Fit without prior_only, and see that its checks pass.")
+    factors = np.array([found.bayes_factor(one) for one in np.eye(len(bands), dtype=bool)])
+    together = found.bayes_factor(np.ones(len(bands), dtype=bool))
+    table = {"bayes_factor": factors, "supported": factors >= ENOUGH, "all_bands": together}
+    return pd.DataFrame(table, pd.Index(bands, name="band"))
 
 
 @of_one_fit
@@ -37,7 +57,8 @@ def curves(fit: Fit, exposure: Sequence[float] | None = None) -> xr.Dataset:
     """Draws of each band's curve `F`, and of the `discount` 1 - exp(-gamma F) that it alone would give.
 
     They are over `band` and `exposure`, by default 0 to 1 in steps of 0.01. Beyond the coordinates
-    `observed_min` and `observed_max` of a band, its curve rests on the prior.
+    `observed_min` and `observed_max` of a band, its curve rests on the prior. A band that is only ever 0 or 1 has
+    missing values in between.
     """
     problem, draws = _problem(fit), fit.draws_for("The curves")
     grid = (
@@ -46,19 +67,25 @@ def curves(fit: Fit, exposure: Sequence[float] | None = None) -> xr.Dataset:
         else columns.shares(pd.DataFrame({"exposure": exposure}), ["exposure"], "points")[:, 0]
     )
     F = kumaraswamy(grid[:, None], draws["shape_a"][:, None], draws["shape_b"][:, None])
+    F[~np.array([problem.admits(band, grid) for band in problem.bands])] = np.nan
     parts = {"F": F, "discount": -np.expm1(-draws["gamma"][:, None] * F)}
     labelled = {
         name: with_chains(values, fit.posterior, band=problem.bands, exposure=grid) for name, values in parts.items()
     }
-    observed = {"observed_min": problem.exposure.min(axis=0), "observed_max": problem.exposure.max(axis=0)}
-    return xr.Dataset(labelled, {name: ("band", values) for name, values in observed.items()})
+    by_band = {"observed_min": problem.least_exposure, "observed_max": problem.most_exposure}
+    by_band["supported"] = ~np.isin(problem.bands, fit.unsupported)
+    return xr.Dataset(labelled, {name: ("band", values) for name, values in by_band.items()})
 
 
 class _Valuation:
     """A table of properties, valued under two sets of exposures."""
 
     def __init__(self, fit: Fit, properties: pd.DataFrame | None, thin: int | None) -> None:
-        self.problem, self.seed = _problem(fit), fit.record.seed
+        self.problem, self.seed, self.evidence = _problem(fit), fit.record.seed, fit.evidence
+        if properties is None and not fit.has_sales:
+            raise InputError("This fit was saved without its sales. Pass the `properties` to value.")
+        self.response = self.problem.design.formula.response
+        self.response.require_invertible()
         table = self.problem.design.sales if properties is None else properties
         self.targets = Targets(self.problem, table, None, needs_exposure=False)
         self.problem.require_price_per_area()
@@ -83,13 +110,17 @@ class _Valuation:
             source = chosen.get(band, band)
             table, name = (self.table, source) if isinstance(source, str) else (pd.DataFrame({band: [source]}), band)
             shares[:, k] = columns.shares(table, [name], "properties")[:, 0]
-        return shares
+        return self.problem.checked_shares(shares)
+
+    def supported(self, moved: Array) -> Array:
+        """For each row of marks on the bands in which the water moves."""
+        return self.evidence.supports(moved) if self.evidence else np.ones(len(moved), dtype=bool)
 
     def comparer(self, scenario: Array, baseline: Array) -> Callable[[Array], tuple[Array, Array, Array]]:
         """A function from rows to their value under the scenario, their loss, and their fractional discount."""
 
         def compare(rows: Array) -> tuple[Array, Array, Array]:
-            dry = self.targets.values(self.draws, rows, self.seed) * self.size[rows, None]
+            dry = self.response.invert(self.targets.values(self.draws, rows, self.seed)) * self.size[rows, None]
             now, before = (self._discount(self.draws, shares[rows]) for shares in (scenario, baseline))
             return dry * now, dry * (before - now), 1 - now / before
 
@@ -116,20 +147,39 @@ class _Valuation:
             for total, part in zip((value, loss), parts, strict=False):
                 add_by_area(total, group[rows][order], part[order])
         sums = {"value": value, "loss": loss, "discount": loss / (value + loss)}
-        attrs = {
-            "units": " x ".join([self.problem.design.formula.response.name, *columns.names(self.problem.floor_area)])
-        }
+        attrs = {"units": " x ".join([self.response.name, *columns.names(self.problem.floor_area)])}
+        supported = self.supported(pd.DataFrame(scenario != baseline).groupby(group).any().to_numpy())
         if labels is None:
-            return xr.Dataset(
-                {name: with_chains(values[0], self.posterior) for name, values in sums.items()}, attrs=attrs
-            )
+            whole = {name: with_chains(values[0], self.posterior) for name, values in sums.items()}
+            return xr.Dataset(whole, {"supported": supported[0]}, attrs)
         dim = names[0] if len(names) == 1 else "group"
         flat = ["/".join(map(str, key)) for key in labels] if labels.nlevels > 1 else labels
         coords = {name: (dim, coordinate(labels.get_level_values(name))) for name in labels.names if name != dim}
-        coords["properties"] = (dim, np.bincount(group))
+        coords |= {"properties": (dim, np.bincount(group)), "supported": (dim, supported)}
         return xr.Dataset(
             {name: with_chains(v, self.posterior, **{dim: flat}) for name, v in sums.items()}, coords, attrs
         )
+
+
+def _shares_of_years(probabilities: Sequence[float], floods: Sequence[Array], exclusive: bool) -> Array:
+    """The weight of each scenario's loss in the expected yearly loss."""
+    p = columns.shares(pd.DataFrame({"probabilities": probabilities}), ["probabilities"], "scenarios")[:, 0]
+    if len(p) != len(floods):
+        raise InputError(f"There are {len(floods)} scenarios and {len(p)} probabilities. Give one for each.")
+    if exclusive:
+        if p.sum() > 1 + 1e-9:
+            raise InputError(f"The probabilities of exclusive scenarios sum to {p.sum():g}. It must be at most 1.")
+        return p
+    order = np.argsort(p)
+    for rare, common in pairwise(order):
+        if p[rare] == p[common] or floods[rare].sum() < floods[common].sum():
+            raise InputError(
+                f"The flood with probability {p[rare]:g} must be rarer and larger than that with {p[common]:g}. If a "
+                "map's zones leave out the smaller floods, use ph.flood.exposure(cumulative=True). If each "
+                "probability is of that scenario and no other, pass exclusive=True."
+            )
+    edges = np.r_[0, (p[order][1:] + p[order][:-1]) / 2, p.max()]
+    return np.diff(edges)[np.argsort(order)]
 
 
 @of_one_fit
@@ -137,12 +187,14 @@ def losses(
     fit: Fit,
     properties: pd.DataFrame | None = None,
     *,
-    scenario: Scenario = None,
+    scenario: Scenario | Sequence[Scenario] = None,
+    probabilities: Sequence[float] | None = None,
+    exclusive: bool = False,
     baseline: Scenario = 0,
     by: str | Sequence[str] | None = None,
     thin: int | None = None,
 ) -> xr.Dataset:
-    """Draws of the total expected `value` under a scenario, and its `loss` and `discount` from a baseline.
+    """Draws of the total `value` under a scenario, and its `loss` and `discount` from a baseline.
 
     By default these are the fitted sales as they flooded against no flooding: the realised loss.
     `properties` may be any table with the formula's, the area's and the floor area's columns, sold or
@@ -151,9 +203,26 @@ def losses(
     `scenario` and `baseline` are each one share for every band, or a dict from band to a share or a
     column name; a band that is not named, or `None`, takes the table's own column. `by` names columns
     to total by. Large tables use every `thin`-th draw, by default keeping at least 400.
+
+    A list of scenarios with their yearly `probabilities` gives the expected `yearly_loss`, and that as a share of the
+    baseline's value, `yearly_discount`. Each probability is of a flood at least that large, as a return period gives
+    it. The loss is taken as straight between them, level beyond the rarest, and nothing short of the commonest.
+    With `exclusive`, each is the probability of that scenario and no other.
     """
     valuation = _Valuation(fit, properties, thin)
-    return valuation.totals(valuation.exposures(scenario), valuation.exposures(baseline), by)
+    before = valuation.exposures(baseline)
+    if isinstance(scenario, list | tuple) != (probabilities is not None):
+        raise InputError("A list of scenarios and their `probabilities` go together. Give both, or one scenario.")
+    if probabilities is None:
+        return valuation.totals(valuation.exposures(cast(Scenario, scenario)), before, by)
+    floods = [valuation.exposures(one) for one in cast(Sequence[Scenario], scenario)]
+    weights = _shares_of_years(probabilities, floods, exclusive)
+    each = xr.concat([valuation.totals(flood, before, by) for flood in floods], "scenario", coords=["supported"])
+    expected = each[["loss", "discount"]].weighted(xr.DataArray(weights, dims="scenario")).sum("scenario")
+    yearly = expected.rename(loss="yearly_loss", discount="yearly_discount").assign_attrs(each.attrs)
+    # A scenario that leaves a group dry has no say in whether its loss is supported.
+    wet = (each["loss"] != 0).any(SAMPLE)
+    return yearly.assign_coords(supported=(each["supported"] & wet).any("scenario") | ~wet.any("scenario"))
 
 
 @of_one_fit
@@ -168,10 +237,12 @@ def property_losses(
 ) -> pd.DataFrame:
     """As `losses`, for each row: the median `value`, `loss` and `discount`, each with `_lower` and `_upper`."""
     valuation = _Valuation(fit, properties, thin)
-    compare = valuation.comparer(valuation.exposures(scenario), valuation.exposures(baseline))
+    after, before = valuation.exposures(scenario), valuation.exposures(baseline)
+    compare, supported = valuation.comparer(after, before), valuation.supported(after != before)
 
     def summarise(rows: Array) -> Array:
-        ends = [end for part in compare(rows) for end in interval(part, prob).values()]
+        value, *losses = (interval(part, prob) for part in compare(rows))
+        ends = [end for part in (value, *(bounded(loss, supported[rows]) for loss in losses)) for end in part.values()]
         return np.column_stack([np.broadcast_to(end, len(rows)) for end in ends])
 
     values = np.empty((len(valuation.table), 9))
@@ -200,7 +271,8 @@ def lot_and_surroundings(
     dry = {"lot": [band for band in bands if band not in own], "surroundings": own, "both": []}
     cases = [valuation.exposures(dict.fromkeys(names, 0)) for names in dry.values()]
     results = [valuation.totals(case, 0 * case, by) for case in cases]
-    return xr.concat(results, "flooding").assign_coords(flooding=coordinate(list(dry))).transpose("chain", "draw", ...)
+    joined = xr.concat(results, "flooding", coords=["supported"])
+    return joined.assign_coords(flooding=coordinate(list(dry))).transpose(*SAMPLE, ...)
 
 
 @of_one_fit

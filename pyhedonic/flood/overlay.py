@@ -48,8 +48,10 @@ def _clipped(shapes: Array, water: Array) -> tuple[Array, Array]:
 
 
 def wet_share(lots: Array, water: Array) -> Array:
-    """The share of each lot's area inside the tiles."""
+    """The share of each lot's area inside the tiles; for points, 1 or 0."""
     index = shapely.STRtree(water)
+    if not shapely.get_dimensions(lots).any():
+        return np.isin(np.arange(len(lots)), index.query(lots, predicate="intersects")[0]).astype(float)
 
     def work(some: slice) -> Array:
         pieces, owner = _clipped(lots[some], water[np.unique(index.query(lots[some])[1])])

@@ -11,10 +11,8 @@ from pyhedonic.arrays import Array, as_csr
 if TYPE_CHECKING:
     from pyhedonic.flood.problem import FloodProblem
 
-NAMES = (
-    "chunking", "y_chunked", "coordinates", "directions", "group", "sales_by_area", "first_sale",
-    "share_start", "log_share", "exposed", "shares_of",
-)  # fmt: skip
+SHARES = ("share_start", "log_share", "exposed", "shares_of")
+NAMES = ("chunking", "y_chunked", "coordinates", "directions", "group", "sales_by_area", "first_sale", *SHARES)
 _CHUNK = 256
 
 
@@ -54,17 +52,6 @@ def inputs(problem: "FloodProblem") -> dict[str, Any]:
         coordinates[place[rows], : len(span)], directions[g, : len(span)] = X[rows] @ span.T, span * unit
     y = np.zeros(len(coordinates))
     y[place] = design.y[order]
-
-    # A share within rounding of 1 is 1: the curve's logarithm could not tell them apart.
-    exposure = problem.exposure[order]
-    partial = (exposure > 0) & (exposure < 1 - 1e-12)
-    distinct = [np.unique(shares[inside]) for shares, inside in zip(exposure.T, partial.T, strict=True)]
-    starts = np.cumsum([0, *map(len, distinct)])
-    position = np.column_stack([np.searchsorted(values, x) for values, x in zip(distinct, exposure.T, strict=True)])
-    position = np.where(partial, position + starts[:-1], starts[-1] + np.arange(len(distinct)))
-    sale, band = np.nonzero(exposure)
-    shape = (len(y), starts[-1] + len(distinct))
-    shares_of = sparse.csr_array((np.ones(len(sale)), (place[sale], position[sale, band])), shape=shape)
     return {
         "chunking": np.array([sum(chunks), size, len(groups), rank]),
         "y_chunked": y,
@@ -73,8 +60,21 @@ def inputs(problem: "FloodProblem") -> dict[str, Any]:
         "group": np.repeat(np.arange(len(groups)), chunks) + 1,
         "sales_by_area": place + 1,
         "first_sale": np.r_[0, np.cumsum(problem.moments.n)].astype(int) + 1,
-        "share_start": starts + 1,
-        "log_share": np.log(np.concatenate(distinct)),
-        "exposed": shares_of.nnz,
-        "shares_of": as_csr(shares_of),
-    }
+    } | share_inputs(problem.exposure[order], place, len(y))
+
+
+def share_inputs(exposure: Array, place: Array, rows: int) -> dict[str, Any]:
+    """For `total_impact` in Stan, where each sale has its `place` among so many rows."""
+    # A share within rounding of 1 is 1: the curve's logarithm could not tell them apart.
+    partial = (exposure > 0) & (exposure < 1 - 1e-12)
+    distinct = [np.unique(shares[inside]) for shares, inside in zip(exposure.T, partial.T, strict=True)]
+    starts = np.cumsum([0, *map(len, distinct)])
+    position = np.column_stack([np.searchsorted(values, x) for values, x in zip(distinct, exposure.T, strict=True)])
+    position = np.where(partial, position + starts[:-1], starts[-1] + np.arange(len(distinct)))
+    listed = exposure > 0
+    listed[:1, 0] |= not listed.any()  # Stan passes over a matrix with no entry
+    sale, band = np.nonzero(listed)
+    entries = np.sign(exposure[sale, band]), (place[sale], position[sale, band])
+    shares_of = sparse.csr_array(entries, shape=(rows, starts[-1] + len(distinct)))
+    values = starts + 1, np.log(np.concatenate(distinct)), shares_of.nnz, as_csr(shares_of)
+    return dict(zip(SHARES, values, strict=True))

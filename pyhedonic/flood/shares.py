@@ -1,6 +1,7 @@
 """Flooded shares by band: the lot, the roads near it, and the rings of boundaries around it."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
 
 import geopandas as gpd
 import numpy as np
@@ -14,6 +15,8 @@ from pyhedonic.errors import InputError, some, tell
 from pyhedonic.flood import overlay
 from pyhedonic.inputs import columns
 from pyhedonic.inputs import geometry as geo
+
+_MOST_RADIUS = 10_000
 
 
 def rings(
@@ -51,9 +54,18 @@ def _shapes(table: pd.DataFrame, what: str, crs: pyproj.CRS | None, dimension: i
         tell(f"Repaired the invalid geometry of these {what}: {some(layer.index[invalid], int(invalid.sum()))}.")
     shapes = geo.repaired(layer)
     if (wrong := (shapely.get_dimensions(shapes) != dimension) | shapely.is_empty(shapes)).any():
-        kind = "polygons with an area" if dimension == 2 else "lines with a length"
+        kind = ("points, which `radius` is for", "lines with a length", "polygons with an area")[dimension]
         raise InputError(f"These {what} are not {kind}: {some(layer.index[wrong])}. Correct or remove them.")
     return shapes
+
+
+def _lots(parcels: pd.DataFrame, crs: pyproj.CRS | None, radius: float | None) -> Array:
+    layer = geo.require_geometry(parcels, "parcels")
+    if radius is None and (layer.geom_type == "Point").all():
+        raise InputError("The parcels are points. Give a `radius` in metres for their lots, or 0 for the points alone.")
+    if radius is not None and not (isinstance(radius, Real) and 0 <= radius <= _MOST_RADIUS):
+        raise InputError(f"radius is {radius!r}. Give metres, from 0 to {_MOST_RADIUS:,}.")
+    return _shapes(parcels, "parcels", crs, 2 if radius is None else 0)
 
 
 def _boundary_ids(lots: gpd.GeoSeries, name: str, layer: pd.DataFrame) -> Array:
@@ -69,7 +81,10 @@ def exposure(
     parcels: gpd.GeoDataFrame,
     zones: gpd.GeoDataFrame,
     *,
+    radius: float | None = None,
     by: str | None = None,
+    cumulative: bool = False,
+    wide: bool = False,
     boundaries: Sequence[str] | Mapping[str, gpd.GeoDataFrame] = (),
     roads: gpd.GeoDataFrame | None = None,
     road_distance: float = 160.9344,
@@ -78,33 +93,42 @@ def exposure(
     """Flooded shares from maps: one row for each parcel and each value of `by`, on the parcels' index.
 
     Args:
-        parcels: polygons of all residential parcels, sold or not.
+        parcels: polygons of all residential parcels, sold or not; or points, as a layer or coordinate columns.
         zones: flooded land. Overlapping polygons count once.
-        by: the column of `zones` with the year or scenario.
+        radius: for points, the metres around each that stand for its lot. With 0, a point is in a zone or is not.
+        by: the column of `zones` with the year, scenario, return period or depth.
+        cumulative: each value of `by` also takes the zones of all smaller values, as when a map's 500-year zone
+            leaves out its 100-year zone.
+        wide: give one row a parcel, with each value of `by` in the columns' names, as in `lot_wet_100`.
         boundaries: outermost first. Either the parcels' id columns, or for each name a layer of polygons
             with its ids in a column of that name. Each gives `<name>_wet`; see `rings`.
         roads: lines. `road_wet` is the flooded share of their length within `road_distance` metres (a tenth
             of a mile) of the lot, and 0 where there is no road that near.
         coast: lines or polygons. `coast_km` is the distance from the lot.
 
-    `lot_wet` and `lot_m2` are always there. Work is done in metres, a few thousand parcels at a time.
+    `lot_wet` is always there, and `lot_m2` for polygons. Work is done in metres, a few thousand parcels at a time.
     """
     if not len(parcels) or not road_distance > 0:
         raise InputError("exposure() needs at least one parcel, and a positive road_distance in metres.")
     crs = geo.metric_crs(geo.require_geometry(parcels, "parcels"))
-    lots = gpd.GeoSeries(_shapes(parcels, "parcels", crs, 2), parcels.index, crs)
+    lots = gpd.GeoSeries(_lots(parcels, crs, radius), parcels.index, crs)
+    footprints = shapely.buffer(lots.to_numpy(), radius, quad_segs=16) if radius else lots.to_numpy()
     flooded = _shapes(zones, "flood zones", crs, 2)
+    if (cumulative or wide) and not by:
+        raise InputError("`cumulative` and `wide` need `by`: the column of the zones with the return period or depth.")
+    if cumulative and by:
+        columns.require_numeric(columns.complete(zones, [by], "flood zones")[by])
     codes, scenarios = (
         pd.factorize(columns.complete(zones, [by], "flood zones")[by], sort=True) if by else (np.zeros(len(zones)), [0])
     )
-    waters = [overlay.tiles(flooded[codes == code]) for code in range(len(scenarios))]
+    waters = [overlay.tiles(flooded[codes <= code if cumulative else codes == code]) for code in range(len(scenarios))]
 
     levels = columns.names(boundaries)
     if isinstance(boundaries, Mapping):
         base = pd.DataFrame({name: _boundary_ids(lots, name, layer) for name, layer in boundaries.items()}, lots.index)
     else:
         base = columns.complete(parcels, levels, "parcels")
-    base["lot_m2"] = lots.area.to_numpy()
+    base["lot_m2"] = lots.area.to_numpy() if radius is None else 1.0
     if coast is not None:
         base["coast_km"] = prepare.distance_to_nearest(lots, coast).to_numpy() / 1000
     if roads is not None:
@@ -114,9 +138,13 @@ def exposure(
 
     tables = []
     for k, (scenario, water) in enumerate(zip(scenarios, waters, strict=True)):
-        table = base.assign(**({by: scenario} if by else {}), lot_wet=overlay.wet_share(lots.to_numpy(), water))
+        table = base.assign(**({by: scenario} if by else {}), lot_wet=overlay.wet_share(footprints, water))
         if roads is not None:
             table["road_wet"] = overlay.snapped(wet[k] / near.clip(1e-300))
         ringed = rings(table, share="lot_wet", area="lot_m2", levels=levels)
         tables.append(table.assign(**{name: ringed[name].to_numpy() for name in reversed(ringed.columns)}))
-    return pd.concat(tables)
+    if wide:
+        labels = [f"{value:g}" if isinstance(value, float) else value for value in scenarios]
+        wet = [table.drop(columns=[*base, by]).add_suffix(f"_{n}") for table, n in zip(tables, labels, strict=True)]
+        tables = [base.assign(**{name: values.to_numpy() for table in wet for name, values in table.items()})]
+    return pd.concat(tables).drop(columns=[] if radius is None else "lot_m2")

@@ -107,7 +107,7 @@ def find_coordinates(table: pd.DataFrame) -> tuple[Array, bool] | None:
 
 
 def with_coordinates(table: pd.DataFrame, wanted: list[str]) -> pd.DataFrame:
-    """The table with the columns lon and lat, or x and y for no CRS, if they are wanted and only its geometry has them."""
+    """The table with lon and lat, or x and y for no CRS, if they are wanted and only its geometry has them."""
     if (own := _own_geometry(table)) is None:
         return table
     pair = ["lon", "lat"] if own.crs else ["x", "y"]

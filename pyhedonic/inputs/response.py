@@ -108,6 +108,15 @@ class Response:
     def quantity(self, table: pd.DataFrame) -> Array:
         return np.asarray(self.expression.evaluate(self.core, table), dtype=float)
 
+    def total(self, table: pd.DataFrame) -> tuple[Array, Array]:
+        """For a quantity such as `price / floor_area`, its two sides. Any other is itself over 1."""
+        match self.core:
+            case ast.BinOp(left=left, op=ast.Div(), right=right):
+                if set(self.expression.columns(left)).isdisjoint(self.expression.columns(right)):
+                    above, below = (np.asarray(self.expression.evaluate(side, table), float) for side in (left, right))
+                    return above, np.broadcast_to(below, len(table))
+        return self.quantity(table), np.ones(len(table))
+
     @property
     def is_invertible(self) -> bool:
         tangled = any(isinstance(node, ast.Call | ast.Pow) for node in ast.walk(self.core))

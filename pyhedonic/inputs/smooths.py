@@ -208,7 +208,7 @@ def ti(first: Any, second: Any, *others: Any, k: int | list[int] = 5, _state: St
 
 
 def pairs(*data: Any, _state: State) -> Array:
-    """`pairs(x, y, z, ...)`, every two-way interaction under one scale: each column's line times each other's line and bend."""
+    """`pairs(x, y, z, ...)`, all two-way interactions under one scale: each line times each other line and bend."""
     if len(data) < 2:
         raise InputError("pairs() takes two or more columns, and gives the interaction of each two.")
     x = covariates(data, _state, fitting := not _state)

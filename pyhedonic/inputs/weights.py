@@ -1,5 +1,6 @@
 """Spatial weights, as a sparse matrix in the order of the area ids."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,9 @@ from pyhedonic.limits import require_within
 # A rule's name, a libpysal Graph or W, or the path of a GAL or GWT file.
 Weights = Any
 
-_RULES = "'queen', 'rook', 'knn:3', 'inverse-distance', a libpysal Graph or W, or a GAL or GWT path"
+_RULES = "'queen', 'rook', 'knn:3', 'distance:1500', 'inverse-distance', a libpysal Graph or W, or a GAL or GWT path"
+# After a colon stand neighbours for knn, the band's metres for the distances, and the metres of a gap for the others.
+_RULE = re.compile(r"knn:\s*\d+|(queen|rook|inverse-distance|distance(?=:))(:\s*(\d+\.?\d*|\.\d+))?")
 
 
 def read(weights: Weights) -> GivenGraph | str:
@@ -34,9 +37,7 @@ def read(weights: Weights) -> GivenGraph | str:
         path, _, values = str(weights).partition("::")
         if Path(path).suffix.casefold() in (".gal", ".gwt"):
             return given_weights.from_file(Path(path).expanduser(), values.casefold() or None)
-        rule = str(weights).strip().casefold()
-        kind, _, count = rule.partition(":")
-        if rule in ("queen", "rook", "inverse-distance") or (kind == "knn" and count.strip().isdecimal()):
+        if _RULE.fullmatch(rule := str(weights).strip().casefold()):
             return rule
     shown = repr(weights) if isinstance(weights, str | Path) else f"a {type(weights).__name__}"
     raise InputError(f"weights cannot be {shown}. Use {_RULES}.")
@@ -51,6 +52,33 @@ def _contiguous(geometry: gpd.GeoSeries, rook: bool) -> tuple[Array, Array]:
     if rook:
         linked[linked] = ~shapely.relate_pattern(shapes[a[linked]], shapes[b[linked]], "F***0****")
     return np.r_[a[linked], b[linked]], np.r_[b[linked], a[linked]]
+
+
+def _nearly_contiguous(geometry: gpd.GeoSeries, rook: bool, gap: float) -> tuple[Array, Array]:
+    """Pairs within so many metres. For `rook` they must run side by side for longer than a corner could."""
+    shapes = geo.repaired(geo.in_metres(geometry))
+    if gap > (width := float(np.sqrt(np.median(shapely.area(shapes))))):
+        raise InputError(
+            f"A gap of {gap:g} m is wider than the typical area, at {width:,.0f} m. Use 'distance:{gap:g}'."
+        )
+    a, b = shapely.STRtree(shapes).query(shapes, predicate="dwithin", distance=gap)
+    a, b = a[a < b], b[a < b]
+    if rook:
+        beside = shapely.intersection(shapely.buffer(shapes, gap)[a], shapely.boundary(shapes)[b])
+        linked = shapely.length(beside) > 4 * gap
+        a, b = a[linked], b[linked]
+    return np.r_[a, b], np.r_[b, a]
+
+
+def _within(points: Array, metres: float) -> tuple[Array, Array]:
+    tree, reach = KDTree(points), metres * (1 + 1e-9)
+    require_within("links between areas", links := int(tree.count_neighbors(tree, reach)) - len(points))
+    require_within("pairs of links that share an area", links**2 // len(points))
+    a, b = tree.query_pairs(reach, output_type="ndarray").T
+    if 2 * len(np.union1d(a, b)) < len(points):
+        enough = np.ceil(tree.query(points, k=2)[0][:, -1].max())
+        raise InputError(f"Most areas have no neighbour within {metres:g} metres. With {enough:.0f}, all have one.")
+    return np.r_[a, b], np.r_[b, a]
 
 
 def _nearest(points: Array, k: int) -> tuple[Array, Array]:
@@ -68,16 +96,21 @@ def _nearest(points: Array, k: int) -> tuple[Array, Array]:
 
 
 def _built(rule: str, geometry: gpd.GeoSeries | None) -> sparse.csr_array:
-    knn = rule.startswith("knn")
-    if geometry is None or not (knn or geo.are_polygons(geometry)):
+    kind, _, text = rule.partition(":")
+    size = float(text or 0)
+    by_centres = bool(text) and kind not in ("queen", "rook")
+    if geometry is None or not (by_centres or geo.are_polygons(geometry)):
         raise InputError(
-            f"weights={rule!r} needs `areas` with {'coordinates or ' * knn}polygons. Pass a GeoDataFrame or "
+            f"weights={rule!r} needs `areas` with {'coordinates or ' * by_centres}polygons. Pass a GeoDataFrame or "
             "your own graph. With only points of sale, make areas with ph.prepare.hexagons."
         )
     geo.require_present(geometry, "areas")
-    a, b = _nearest(geo.centres(geometry), int(rule[4:])) if knn else _contiguous(geometry, rule == "rook")
+    if by_centres:
+        a, b = _nearest(geo.centres(geometry), int(size)) if kind == "knn" else _within(geo.centres(geometry), size)
+    else:
+        a, b = _nearly_contiguous(geometry, kind == "rook", size) if size else _contiguous(geometry, kind == "rook")
     values = np.ones(len(a))
-    if rule == "inverse-distance":
+    if kind == "inverse-distance":
         points = geo.centres(geometry)
         distance = np.hypot(*(points[a] - points[b]).T)
         if (same := distance < 1e-9 * np.ptp(points)).any():
@@ -105,7 +138,7 @@ def matrix(weights: GivenGraph | str, areas: Areas, row_standardize: bool) -> sp
     if 2 * len(alone := islands(W)) > len(known):
         raise InputError(
             f"{len(alone):,} of {len(known):,} areas have no neighbour, such as {some(known[alone])}. "
-            "If the polygons have gaps between them, use weights='knn:4'."
+            "If the polygons have gaps between them, allow some metres, as in weights='queen:5', or use 'knn:4'."
         )
     if row_standardize:
         W.data /= np.repeat(W.sum(axis=1), np.diff(W.indptr))

@@ -18,7 +18,7 @@ from pyhedonic.results.fit import Fit
 
 
 def distribution(table: pd.DataFrame, names: str | list[str], *, log: bool = False, by: str | None = None) -> Figure:
-    """A histogram of each numeric column and the counts of each other one; with `by`, an outline for each group."""
+    """A histogram of each numeric column and the counts of each other one; with `by`, each group's outline and mean."""
     names = columns.names(names)
     data = columns.complete(table, [*names, *columns.names(by)], "rows to plot")
     groups = list(data.groupby(by, observed=True)) if by else [("", data)]
@@ -36,6 +36,8 @@ def distribution(table: pd.DataFrame, names: str | list[str], *, log: bool = Fal
         for k, (label, rows) in enumerate(groups):
             shape = "step" if by else "stepfilled"
             ax.hist(rows[name], list(edges), histtype=shape, color=style.COLOURS[k % 7], label=text(label))  # type: ignore[arg-type]
+            if by:
+                ax.axvline(rows[name].mean(), color=style.COLOURS[k % 7], linestyle=":", linewidth=1)
         ax.set(xlabel=text(name), ylabel="Count", xscale="log" if logged else "linear")
         if logged or extent[1] > 5000:
             style.amounts(ax.xaxis, extent if logged else None)
@@ -43,7 +45,7 @@ def distribution(table: pd.DataFrame, names: str | list[str], *, log: bool = Fal
         if not logged:
             ax.locator_params("x", nbins=4)
     if by:
-        axes[0].legend(title=text(by), frameon=False)
+        axes[0].legend(title=f"{text(by)} (dotted: mean)", frameon=False)
     return figure
 
 

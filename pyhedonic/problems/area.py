@@ -29,7 +29,10 @@ class AreaProblem(AreaCriteria):
 
     @cached_property
     def _maps(self) -> dict[str, Any]:
-        return stan_inputs.change_of_variables(self.prefit, integrate_u=False)
+        return self.change_of_variables(integrate_u=False)
+
+    def change_of_variables(self, integrate_u: bool) -> dict[str, Any]:
+        return stan_inputs.change_of_variables(self.prefit, integrate_u)
 
     def row_inputs(self, sales: Sales, rows: Array, centred: bool) -> Inputs:
         @cache
@@ -131,8 +134,7 @@ class AreaProblem(AreaCriteria):
             return integrated
         mode = self.prefit.mode
         integrate_u = self.has_moments and self.effects.random and self.collapsed.is_diagonal
-        inputs = stan_inputs.change_of_variables(self.prefit, integrate_u)
-        inputs["integrate_u"] = int(integrate_u)
+        inputs = (self.change_of_variables(True) if integrate_u else self._maps) | {"integrate_u": int(integrate_u)}
         if self.has_moments:
             inputs |= stan_inputs.fewer_rows(self.moments)
         loose = np.r_[mode.sd[RATIO], mode.sd[OTHERS]].max() > stan_inputs.LOOSE

@@ -66,7 +66,8 @@ class AreaEquations(Problem):
 
     def __init__(self, design: Design, priors: Priors | None, effects: Effects) -> None:
         self.effects = effects
-        self.columns = {"gamma": pd.DataFrame(design.Z, columns=design.area_terms.names)}
+        # A flood model has no area terms, and its gamma is another.
+        self.columns = {} if self.bands else {"gamma": pd.DataFrame(design.Z, columns=design.area_terms.names)}
         if effects.lagged is not None:
             lagged = design.graph @ self.columns["gamma"][effects.lagged].to_numpy()
             self.columns["theta"] = pd.DataFrame(lagged, columns=effects.lagged)
@@ -75,7 +76,7 @@ class AreaEquations(Problem):
             require_independent(both.T @ both, names, "areas")
         if vectors := effects.eigenvectors:
             self.columns["delta"] = pd.DataFrame(vectors.vectors, columns=vectors.names)
-        self.area_columns = np.hstack([block.to_numpy(dtype=float) for block in self.columns.values()])
+        self.area_columns = np.hstack([design.Z[:, :0], *(block.to_numpy(float) for block in self.columns.values())])
         areas = design.areas
         # For each outer level, each area's unit.
         self.outer = [areas.units(depth)[0] for depth in range(len(areas.levels) - 1)]
@@ -274,7 +275,7 @@ class AreaEquations(Problem):
         return noise.times(rows, coef) - mean @ coef[: len(mean)]
 
     def area_coef(self, draws: Draws) -> Array:
-        return np.concatenate([draws[name] for name in self.columns])
+        return np.concatenate([np.zeros((0, *np.shape(draws["intercept"]))), *(draws[name] for name in self.columns)])
 
     def alpha_change(
         self, draws: Draws, shift: Array, terms: Array, shares: Array | None = None, direct: bool = False
@@ -317,7 +318,7 @@ class AreaEquations(Problem):
 
     def effects_elsewhere(self, draws: Draws, units: Array, terms: Array) -> tuple[Array, Array]:
         variance = draws["tau"] ** 2 if self.effects.random else np.zeros_like(draws["sigma"])
-        mean = draws["intercept"] + terms @ draws["gamma"]
+        mean = draws["intercept"] + terms @ self.area_coef(draws)[: terms.shape[1]]
         for unit, effects in zip(units.T, self._outer_effects(draws), strict=False):
             mean[unit >= 0] += effects[unit[unit >= 0]]
         return mean, np.vstack([draws["tau_outer"] ** 2, variance])

@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import special
 
 from pyhedonic import priors as prior_rules
+from pyhedonic.algebra.evidence import Evidence
 from pyhedonic.algebra.moments import Moments
 from pyhedonic.algebra.sums import add_by_area, dependent_columns
 from pyhedonic.arrays import Array, Rows, blocks
@@ -60,7 +61,7 @@ def require_independent(scatter: Array, names: Sequence[str], over: str) -> None
 
 
 class Problem(ABC):
-    """y = discount * (X beta + alpha[area]) + error. The discount is 1 except in the flood models."""
+    """y = X beta + alpha[area] + error, where a flood model takes its discounts off that mean."""
 
     default_draws: ClassVar[int] = 1000
     shape_names: tuple[str, ...] = ()  # the errors' parameters beside sigma
@@ -252,6 +253,11 @@ class Problem(ABC):
         }
 
     @property
+    def idle(self) -> list[str]:
+        """Rows of the summary that play no part in the model, such as the shape of a curve that no sale is on."""
+        return []
+
+    @property
     def state(self) -> dict[str, Any]:
         """What was chosen from the data and must be kept with a saved fit."""
         return {}
@@ -307,6 +313,9 @@ class Problem(ABC):
         """What the discount depends on, checked: a row for each row of the table."""
         return np.zeros((len(table), 0))
 
+    def admits(self, band: str, shares: Array) -> Array:
+        return (shares >= 0) & (shares <= 1)
+
     @cached_property
     def exposure(self) -> Array:
         return self.exposure_of(self.design.sales, "sales")
@@ -315,18 +324,20 @@ class Problem(ABC):
     def most_exposure(self) -> Array:
         return self.exposure.max(axis=0)
 
-    def discount(self, draws: Draws, exposure: Array) -> Array | float:
-        return 1.0
+    def flooded(self, value: Array, draws: Draws, exposure: Array) -> tuple[Array, Array | float]:
+        """y's mean where it would be `value` with no flooding, and its slope in that value."""
+        return value, 1.0
+
+    def evidence(self, draws: Draws) -> Evidence | None:
+        return None
 
     def residuals(self, draws: Draws, rows: Rows) -> tuple[Array, Array | float]:
-        """Some sales' residuals and discounts: a row a sale, a column a draw."""
+        """Some sales' residuals and the slopes of `flooded`: a row a sale, a column a draw."""
         design = self.design
         value = design.X.times(rows, draws["coef"], draws.get("offset"))
         value += draws["alpha"][design.area[rows]]
-        discount = self.discount(draws, self.exposure[rows])
-        if not isinstance(discount, float):
-            value *= discount
-        return np.subtract(design.y[rows, None], value, out=value), discount
+        value, slope = self.flooded(value, draws, self.exposure[rows])
+        return np.subtract(design.y[rows, None], value, out=value), slope
 
     def log_spread(self, draws: Draws, noise: TermMatrix, rows: Rows) -> Array | None:
         """The noise formula's value, if there is one."""
@@ -344,7 +355,7 @@ class Problem(ABC):
         return normal_log_density(residual, draws["sigma"] ** 2)
 
     def error_variances(self, draws: Draws) -> Array:
-        """For each draw, a variance such that the mixture of these normals is the errors' distribution, but for skew."""
+        """For each draw, a variance: the mixture of these normals is the errors' distribution, but for skew."""
         return draws["sigma"] ** 2
 
     def error_cdf(self, residual: Array, draws: Draws) -> Array:

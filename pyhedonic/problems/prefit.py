@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Protocol
 
 import numpy as np
 from scipy import linalg, special
@@ -162,22 +163,7 @@ class Mode:
 
     @cached_property
     def profiles(self) -> list[tuple[Array, Array]]:
-        """For each of the other scales: values, evenly spaced in the log, and their probabilities with the rest held.
-
-        The curvature at the mode says little of a scale that has a long tail, or that may be zero.
-        """
-        found = []
-        for k in range(len(self.x))[OTHERS]:
-            steps = min(self.sd[k], 0.7) * np.arange(-8, 6)
-            energies = np.array([self._energy_or_infinity(self.x + step * np.eye(len(self.x))[k]) for step in steps])
-            found.append((np.exp(self.x[k] + steps), special.softmax(-energies)))
-        return found
-
-    def _energy_or_infinity(self, x: Array) -> float:
-        try:
-            return self.energy(x)
-        except np.linalg.LinAlgError:
-            return np.inf
+        return [modes.profile(self.energy, self.x, k, self.sd[k]) for k in range(len(self.x))[OTHERS]]
 
     def means(self, at: Variances) -> tuple[Array, Array]:
         """The coefficients and the effects."""
@@ -201,6 +187,15 @@ class Mode:
         return noise_ratio(self.collapsed.moments.n)
 
 
+class Term(Protocol):
+    """A part of the mean that is not linear in its parameters. It keeps its value in the rows' `offset`."""
+
+    rows: SaleRows
+
+    def refit(self, mode: Mode, at: Variances, coef: Array, effects: Array) -> tuple[Array, Array]:
+        """Move to its best value, and give the unknowns as they follow."""
+
+
 @dataclass(frozen=True)
 class Prefit:
     mode: Mode
@@ -208,12 +203,12 @@ class Prefit:
     settled: bool = True
 
     @classmethod
-    def of(cls, problem: AreaEquations, priors: Priors, widely: bool = False) -> "Prefit":
-        """Student-t errors and a noise formula enter by scoring: each round is Gaussian, in a working response."""
+    def of(cls, problem: AreaEquations, priors: Priors, widely: bool = False, term: Term | None = None) -> "Prefit":
+        """Student-t errors, a noise formula and a nonlinear `term` enter by scoring: each round is Gaussian."""
         if problem.has_moments:
             return cls(Mode(problem, problem.collapsed, priors).search(widely=widely))
-        rows, start = SaleRows(problem), None
-        collapsed, is_gaussian = rows.start(), problem.normal_errors and not problem.design.noise.width
+        rows, start = term.rows if term else SaleRows(problem), None
+        collapsed, is_gaussian = rows.start(), problem.normal_errors and not (problem.design.noise.width or term)
         last, damping = np.zeros(1), np.ones(1)
         for count in range(_MOST_ROUNDS):
             mode = Mode(problem, collapsed, priors)
@@ -230,5 +225,6 @@ class Prefit:
                 start, last = start + damping * (mode.x - start), move
             if not is_gaussian:
                 unknowns = mode.means_and_draws(origin, _DRAWS, np.random.default_rng(0))
+                unknowns = term.refit(mode, origin, *unknowns) if term else unknowns
                 collapsed = rows.scored(*unknowns, mode.best.noise, priors)
         return cls(mode, rows.tails, settled=False)

@@ -40,7 +40,7 @@ class SaleRows:
         )
         self._noise_information = self._A_noise.T @ self._A_noise
         collapsed.prepare(sparse.csr_array(abs(self._A.T) @ abs(self._A) + abs(self._A_noise.T) @ abs(self._A_noise)))
-        self.log_spread = np.zeros(len(order))
+        self.log_spread, self.offset = np.zeros((2, len(order)))
         self.tails: Tails | None = None
 
     def _sums(self, y: Array, weights: Array) -> tuple[Array, Array, sparse.csr_array]:
@@ -58,13 +58,20 @@ class SaleRows:
         self, y: Array, weights: Array, noise: Array, noise_weight: float, count: float, gap: float
     ) -> SaleLevel:
         """`y` and `noise` are the working responses of the two sets of rows. `gap` is added to their sum of squares."""
-        total, cross, information = self._sums(y, weights)
+        self._working, (total, cross, information) = (y, weights), self._sums(y, weights)
         own, B = np.r_[self._noise_span, -1], np.c_[self._G, noise]
         total[np.ix_(own, own)] += noise_weight * B.T @ B
         cross[:, own] += noise_weight * (self._A_noise.T @ B)
         total[-1, -1] += gap
         information = sparse.csr_array(information + noise_weight * self._noise_information)
         return self._collapsed.weighted(count, total, cross, information)
+
+    def products(self, columns: Array) -> tuple[Array, Array, Array]:
+        """The last round's weighted products of further columns: with `total`'s, with the effects', and their own."""
+        y, weights = self._working
+        weighted = weights[:, None] * columns
+        dense = np.vstack([self._X.T @ weighted, (y - self._X @ self._collapsed.pilot) @ weighted])
+        return dense, self._A.T @ weighted, columns.T @ weighted
 
     def start(self) -> SaleLevel:
         zeros = np.zeros(len(self._y))
@@ -79,7 +86,7 @@ class SaleRows:
         self.log_spread -= self.log_spread.mean()
         spread = np.exp(self.log_spread)
         deviations = (fitted[:, 1:] - fitted[:, :1]) / spread[:, None]
-        scores = self.problem.scores((self._y - fitted[:, 0]) / spread, deviations, priors, self.tails)
+        scores = self.problem.scores((self._y - self.offset - fitted[:, 0]) / spread, deviations, priors, self.tails)
         step, count = (scores.spread - scores.spread.mean()) / scores.information, float(len(spread))
         # Working residuals say nothing of sigma, so the sum of squares is made what the errors' own scale implies.
         gap, self.tails = 0.0, scores.tails

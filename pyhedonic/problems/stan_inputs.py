@@ -1,5 +1,6 @@
 """What the area programs need beyond the model's data: the constants of their change of variables, and fewer rows."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -273,12 +274,7 @@ def _hyper_map(prefit: Prefit, knees: Array) -> Array:
     values = np.exp(centre)
     table[:, :3] = modes.scale_map(values, sd, np.r_[values[NOISE] / 4, mode.noise_ratio, 1, knees * values[OTHERS]]).T
     for row, (scales, share) in zip(table[OTHERS], mode.profiles, strict=True):
-        x = np.arcsinh(scales / row[2])
-        # The density is even in x. Where it is still high at zero, the two halves are one.
-        density = share / np.gradient(x)
-        joined = density[0] > 0.02 * density.max()
-        row[0] = 0 if joined else share @ x
-        row[1] = 1.1 * np.sqrt(share @ (x - row[0]) ** 2)
+        row[:2] = modes.profiled(scales, share, row[2])
     table[:, 3], table[NOISE, 4] = slopes, knee
     if mode.effects.spatial:
         # The skew takes the cubic term out of the log density, which has a long tail towards rho = 1.
@@ -292,8 +288,13 @@ def _hyper_map(prefit: Prefit, knees: Array) -> Array:
     return np.r_[table[order], tail_rows]
 
 
-def change_of_variables(prefit: Prefit, integrate_u: bool) -> dict[str, Any]:
+def change_of_variables(prefit: Prefit, integrate_u: bool, pulls: Iterable[Array] = ()) -> dict[str, Any]:
+    """Each of the further `pulls` has a weight of its own, which is zero at the mode."""
     unknowns, sizes = _Unknowns(prefit.mode, integrate_u), prefit.mode.sizes
+    for pull in pulls:
+        unknowns.pieces.append(sparse.csr_array((len(pull), len(pull))))
+        unknowns.weights.append(0.0)
+        unknowns.pulls.append(pull)
     gaussian = unknowns.gaussian()
     change = ChangeOfVariables.of(gaussian)
     knees = [

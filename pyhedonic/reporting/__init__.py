@@ -12,7 +12,6 @@ import pandas as pd
 from pyhedonic import accuracy, flood, plots
 from pyhedonic.errors import DataWarning, InputError
 from pyhedonic.files import FilePath, require_writable
-from pyhedonic.flood.problem import FloodProblem
 from pyhedonic.plots.style import MOST_POINTS, sample_of
 from pyhedonic.ratios import RANGES
 from pyhedonic.reporting import page
@@ -34,10 +33,15 @@ def _verdict(name: str, fit: Fit) -> Item:
 
 def _floods(fit: Fit) -> Iterator[Item]:
     yield Item("heading", "Flood discounts")
-    if isinstance(fit.problem, FloodProblem) and fit.problem.only_discounts:
+    if fit.evidence:
+        yield Item("note", "Bayes factors for any discount against none: of each band given the others, and of all.")
+        yield page.table(flood.evidence(fit))
+    if fit.unsupported:
         yield Item(
             "note",
-            "This model's prior admits only discounts: it measures one, and cannot show that there is one.",
+            f"This model's prior admits only discounts, and the sales do not support one from "
+            f"{', '.join(fit.unsupported)}. Whatever rests on those alone has an upper bound and no estimate. A total "
+            "that is supported includes their part, and so leans high.",
         )
     yield page.picture(plots.flood_curves(fit), "The discount from each band, by flooded share")
     yield page.picture(plots.discounts(fit), "The spread of discounts over the sales")
@@ -151,7 +155,7 @@ def _one_fit(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
         yield page.picture(plots.smooths(fit), "The smooth terms")
     if outdated:
         return
-    if isinstance(fit.problem, FloodProblem):
+    if fit.problem.bands:
         yield from _floods(fit)
     elif design.area_terms.names:
         impacts = fit.impacts(percent=design.formula.response.is_proportional)

@@ -13,8 +13,8 @@ from pyhedonic.results.dic import KINDS
 from pyhedonic.results.fit import Fit
 
 
-def row_order(name: str, fit: Fit, first_name: str, first: Fit) -> Array:
-    """Where each of the first fit's sales is in this fit, which must have the same ones."""
+def row_order(name: str, fit: Fit, first_name: str, first: Fit, totals: bool = False) -> Array:
+    """Where each of the first fit's sales is in this fit, which must have the same prices, or the same `totals`."""
     a, b = first.problem.design, fit.problem.design
     if len(a.y) != len(b.y):
         raise InputError(
@@ -22,7 +22,8 @@ def row_order(name: str, fit: Fit, first_name: str, first: Fit) -> Array:
             "the same rows: drop the incomplete ones before fitting either."
         )
     shared = [column for column in a.sales if column in b.sales and column not in a.areas.levels + b.areas.levels]
-    prices = [design.formula.response.quantity(design.sales) for design in (a, b)]
+    sides = [(design.formula.response, design.sales) for design in (a, b)]
+    prices = [response.total(sales)[0] if totals else response.quantity(sales) for response, sales in sides]
     orders = [np.arange(len(a.y))]
     if a.sales.index.is_unique and b.sales.index.is_unique:
         orders.insert(0, b.sales.index.get_indexer(a.sales.index))
@@ -34,7 +35,7 @@ def row_order(name: str, fit: Fit, first_name: str, first: Fit) -> Array:
             return order
     raise InputError(
         f"{first_name!r} ({a.formula.response.name}) and {name!r} ({b.formula.response.name}) do not model the "
-        "same prices. Fit the same rows, and write any transform in the formula, as in log(price)."
+        "same prices. Fit the same rows, and write any transform in the formula, as in log(price / floor_area)."
     )
 
 
@@ -56,21 +57,26 @@ def compare(fits: Fits, by: str = "sale", level: str | None = None) -> pd.DataFr
     `elpd_diff` is the shortfall from the best, and `elpd_diff_se` the standard error of that paired
     difference. Each DIC comes with its excess over the lowest and that difference's Monte Carlo error.
     Complete DICs are differenced only among fits with the same latent effects. If the responses are
-    different transforms of one column, all criteria are put on the scale of that column.
+    different transforms of one column, such as log(price) and log(price / floor_area), all criteria are put on the
+    scale of that column.
     """
     if isinstance(by, Fit):
         raise InputError("Pass the fits together, as in ph.compare({'hsar': a, 'hslx': b}).")
     named = by_name(fits)
     first_name, first = next(iter(named.items()))
-    orders = {name: row_order(name, fit, first_name, first) for name, fit in named.items()}
+    try:
+        orders, totals = {name: row_order(name, fit, first_name, first) for name, fit in named.items()}, False
+    except InputError:
+        orders, totals = {name: row_order(name, fit, first_name, first, True) for name, fit in named.items()}, True
     responses = {name: fit.problem.design.formula.response for name, fit in named.items()}
-    mixed = len({(response.link, response.outer, response.inner) for response in responses.values()}) > 1
+    mixed = totals or len({(response.link, response.outer, response.inner) for response in responses.values()}) > 1
 
     rows, pointwise = {}, {}
     for name, fit in named.items():
         y, order = fit.problem.design.y, orders[name]
         with np.errstate(divide="ignore"):
             jacobian = responses[name].log_jacobian(y) if mixed else np.zeros(len(y))
+            jacobian -= np.log(np.abs(responses[name].total(fit.problem.design.sales)[1])) if totals else 0
         if not np.isfinite(jacobian).all():
             raise InputError(f"The response of {name!r} has no density at a price of 0. Compare like responses.")
         result = fit.loo(by, level)
@@ -97,7 +103,8 @@ def compare(fits: Fits, by: str = "sale", level: str | None = None) -> pd.DataFr
         "high_k": table["high_k"],
     }
     # Effects on a log and on a price are not the same effects.
-    latent = [(fit.problem.latent_effects, fit.problem.latent_count and responses[n].link) for n, fit in named.items()]
+    scales = {name: (r.link, totals and not r.is_log and r.name) for name, r in responses.items()}
+    latent = [(fit.problem.latent_effects, fit.problem.latent_count and scales[n]) for n, fit in named.items()]
     commonest = max(latent, key=lambda effects: (latent.count(effects), len(effects[0])))
     for kind in KINDS:
         dic, error = table[f"dic_{kind}"], table[f"dic_{kind}_mcse"]

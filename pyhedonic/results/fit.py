@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pyhedonic.algebra.evidence import Evidence
 from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, require_choice
 from pyhedonic.files import FilePath
@@ -27,7 +28,7 @@ from pyhedonic.results.moves import Step, usual_variables
 from pyhedonic.results.own import OwnProgram
 from pyhedonic.results.own_predictions import Replicator
 from pyhedonic.results.targets import Targets
-from pyhedonic.threads import in_threads
+from pyhedonic.threads import in_threads, serial_blas
 from pyhedonic.zoo import Model
 
 _OWN_HOMES = 1000
@@ -142,6 +143,21 @@ class Fit:
     def deviances_at_means(self) -> dict[str, Array]:
         return self._own("log_lik", "DIC").deviances_at_means(self.problem)
 
+    @cached_property
+    def evidence(self) -> Evidence | None:
+        """What `ph.flood.evidence` is worked out from, for a flood model's posterior."""
+        if not (self.problem.bands and self.has_stock_equations) or self.record.prior_only:
+            return None
+        with serial_blas():
+            return None if self.diagnostics.non_finite else self.problem.evidence(self._draws)
+
+    @cached_property
+    def unsupported(self) -> list[str]:
+        """The bands whose discounts are given only as upper bounds."""
+        bands = self.problem.bands
+        supported = self.evidence.supports(np.eye(len(bands), dtype=bool)) if self.evidence else []
+        return [band for band, is_supported in zip(bands, supported, strict=False) if not is_supported]
+
     def _stored(self, group: str) -> Array:
         return labels.draws_last(self.idata[group].to_dataset()["y"])
 
@@ -151,7 +167,8 @@ class Fit:
         Vectors over areas, sales, eigenvectors or spline bases appear only when named in `variables`.
         With a log response, `percent` is the marginal effect of the column in `variable`, through all its terms,
         for the step in `percent_per`: 1% of a logged column, and otherwise as in `marginal_effects`. It stands
-        beside that column's first term. A column with spillovers has `impacts` instead.
+        beside that column's first term. A column with spillovers has `impacts` instead. A flood discount that the
+        sales do not support has only its upper bound.
         """
         posterior = self.posterior
         if variables is None:
@@ -161,7 +178,10 @@ class Fit:
             require_choice("variables", name, list(posterior))
         quoted = self.has_stock_equations and self.has_sales and self.problem.design.formula.response.is_proportional
         percents = self._percents if quoted and {"beta", "gamma"} & set(names) else None
-        return summary.estimates(posterior[names], self.diagnostics.table, percents, prob)
+        table = summary.estimates(posterior[names], self.diagnostics.table, percents, prob)
+        bounded = table.index.isin([f"gamma[{band}]" for band in self.unsupported])
+        table.loc[bounded, ["mean", "sd", "lower"]] = np.nan, np.nan, 0.0
+        return table.drop(self.problem.idle, errors="ignore")
 
     @cached_property
     def _percents(self) -> dict[str, Any]:
@@ -411,7 +431,7 @@ class Fit:
 
     def describe(self) -> list[str]:
         """What was fitted to what, in a few lines."""
-        design, checks = self.problem.design, self.diagnostics
+        design, checks, bounded = self.problem.design, self.diagnostics, ", ".join(self.unsupported)
         program = f" (from {self.model.stan_file})" if self.model.stan_file else ""
         size = f"{len(design.y):,} sales" if self.has_sales else "sales withheld"
         if len(design.areas) > 1:
@@ -426,6 +446,7 @@ class Fit:
             f"{self.model.name}{program}: {self.formula}",
             "; ".join([size, *self.problem.facts, run]),
             *self.notes,
+            *[f"The sales do not support a discount from {bounded}: only upper bounds are given."] * bool(bounded),
         ]
 
     def __repr__(self) -> str:

@@ -69,8 +69,8 @@ def stock_effects(draws: Draws, seed: int, targets: Targets, move: Move) -> Arra
         start = targets.values(draws, rows, seed)
         if move.levels:
             start += shift(rows, before.uncentred(rows) if before else None, 0)
-        discount = problem.discount(draws, targets.exposure[rows])
-        price = response.invert(start * discount)
+        start, slope = problem.flooded(start, draws, targets.exposure[rows])
+        price = response.invert(start)
         total, sums = price.sum(axis=0), []
         for setting in range(1, len(move.labels) + 1):
             step = shift(rows, None, setting)
@@ -78,7 +78,7 @@ def stock_effects(draws: Draws, seed: int, targets: Targets, move: Move) -> Arra
                 percent = response.percent(step[0])
                 sums.append([len(rows) * percent, total * percent / 100])
             else:
-                gain = response.invert((start + step) * discount) - price
+                gain = response.invert(start + step * slope) - price
                 sums.append([100 * np.sum(gain / np.where(price > 0, price, np.nan), axis=0), gain.sum(axis=0)])
         return np.array(sums)
 

@@ -14,7 +14,7 @@ from pyhedonic.results import uninformed
 from pyhedonic.results.summary import tails
 from pyhedonic.results.targets import Targets
 
-# Under symmetric errors the predictive distribution is a mixture of normals, one a draw. This many stand in for them all.
+# Under symmetric errors the predictive distribution is a mixture of normals, one a draw. This many stand in for all.
 _COMPONENTS = 400
 _NOISE = ("noise_coef", "smooth_sd")
 
@@ -48,9 +48,8 @@ def _as_mixture(targets: Targets, draws: Draws, shares: list[float]) -> Callable
 
     def work(rows: Array) -> Array:
         value, extra = targets.moments(draws, rows)
-        discount = problem.discount(draws, targets.exposure[rows])
-        if not isinstance(discount, float):
-            value, extra = value * discount, extra * discount**2
+        value, slope = problem.flooded(value, draws, targets.exposure[rows])
+        extra = extra * slope**2
         # The stand-ins are moved and stretched to the mean and spread of all the draws.
         centre, few = value.mean(axis=1, keepdims=True), value[:, some]
         value -= centre
@@ -78,6 +77,7 @@ def _under_skew(targets: Targets, draws: Draws, shares: list[float]) -> Callable
 
     def work(rows: Array) -> Array:
         value, extra = targets.moments(draws, rows)
+        value = problem.flooded(value, draws, targets.exposure[rows])[0]
         centre, sd = value.mean(axis=1), np.sqrt(value.var(axis=1) + extra.mean(axis=1))
         log_spread, doubt = np.zeros((2, len(rows)))
         if (spreads := problem.log_spread(stand_ins, targets.noise, rows)) is not None:
@@ -111,7 +111,7 @@ def sample(targets: Targets, draws: Draws, seed: int | None, shared_seed: int) -
     require_within("values in one result", len(targets.table) * len(draws["sigma"]))
 
     def expected(rows: Array) -> Array:
-        return targets.values(draws, rows, shared_seed) * problem.discount(draws, targets.exposure[rows])
+        return problem.flooded(targets.values(draws, rows, shared_seed), draws, targets.exposure[rows])[0]
 
     prices, rng = np.empty((len(targets.table), len(draws["sigma"]))), np.random.default_rng(seed)
     for rows, value in targets.map(expected, draws):

@@ -7,6 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from pyhedonic.arrays import Array
+from pyhedonic.errors import InputError
 from pyhedonic.inputs import pooled
 from pyhedonic.inputs.design import checked_rows
 from pyhedonic.inputs.fitted_smooths import PooledSmooth, Smooth

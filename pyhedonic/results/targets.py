@@ -34,7 +34,9 @@ def _beyond(fitted: TermMatrix, seen: pd.DataFrame, new: TermMatrix, rows: pd.Da
         names, groups = expression.columns(), expression.groups if expression.text in smooths else []
         splines = expression.calls("s", "te", "ti")
         dates = [expression.column(node) for call in splines for node in call.args]
-        numbers = [name for name in names if name not in groups and seen[name].dtype.kind in "if" + "M" * (name in dates)]
+        numbers = [
+            name for name in names if name not in groups and seen[name].dtype.kind in "if" + "M" * (name in dates)
+        ]
         own, pooled = (
             {name: outside(rows[name], seen[name]) for name in numbers},
             bool(expression.calls("re") or groups),

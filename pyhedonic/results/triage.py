@@ -150,7 +150,7 @@ class Triage:
         for k, most in zip(geo.degree_order(names, affixed=True) or (), (360, 90), strict=False):
             found.add(names[k], "is out of range", found.table[names[k]].abs() > most)
         for band in problem.bands:
-            found.add(band, "is out of range", ~found.table[band].between(0, 1))
+            found.add(band, "is out of range", ~problem.admits(band, found.table[band].to_numpy(dtype=float)))
         for terms in (design.X, design.noise):
             found._check_terms(terms, known)
         return found

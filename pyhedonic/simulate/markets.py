@@ -20,6 +20,7 @@ from pyhedonic.prepare import lattice_hexagons
 from pyhedonic.problems.area import AreaProblem
 from pyhedonic.problems.base import NOISE_PREFIX
 from pyhedonic.zoo.base import AreaModel
+from pyhedonic.zoo.flood import Flood
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def market(
     scales `smooth_sd`, 0.1 by default, and those of noise have `noise_beta`.
     """
     model, rng = fitting.as_model(model), np.random.default_rng(seed)
-    if not isinstance(model, AreaModel) or not 0 <= empty < 1:
+    if not isinstance(model, AreaModel) or isinstance(model, Flood) or not 0 <= empty < 1:
         raise InputError("market() needs an area model, and a share of empty areas from 0 to under 1.")
     require_within("sales", sales)
     require_within("areas", len(areas) if isinstance(areas, pd.DataFrame) else areas)

@@ -14,6 +14,7 @@ import numpy as np
 import xarray as xr
 
 from pyhedonic import priors, zoo
+from pyhedonic.algebra.evidence import Evidence
 from pyhedonic.arrays import Array, blocks
 from pyhedonic.errors import InputError, StanError
 from pyhedonic.files import FilePath, atomic
@@ -122,6 +123,7 @@ def _described(fit: Fit, sales: bool) -> dict[str, Any]:
         "state": fit.problem.state,
         "record": asdict(fit.record),
         "own": _own_described(fit),
+        "evidence": fit.evidence and asdict(fit.evidence),
     }
 
 
@@ -161,7 +163,10 @@ def _rebuilt(saved: dict[str, Any], tree: xr.DataTree, version: int) -> Fit:
     for name, (dim, labels) in problem.axes().items():
         if name in posterior and dim in posterior[name].dims and posterior[dim].to_numpy().tolist() != list(labels):
             raise ValueError(f"the draws of {name} do not match the stored design")
-    return Fit(model, problem, tree, Diagnostics.of(tree, record.sampler), record, set_aside=saved.get("set_aside"))
+    fit = Fit(model, problem, tree, Diagnostics.of(tree, record.sampler), record, set_aside=saved.get("set_aside"))
+    if saved.get("evidence"):
+        fit.evidence = Evidence(**saved["evidence"])
+    return fit
 
 
 def save(fit: Fit, path: FilePath, sales: bool) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import sparse, special, stats
 
 from pyhedonic.algebra import skew_t
 from pyhedonic.arrays import Array, blocks
@@ -185,7 +185,10 @@ def _anderson_darling(values: Array) -> dict[str, float]:
 
 @of_one_fit
 def normality(fit: Fit) -> pd.DataFrame:
-    """Anderson-Darling tests of the residuals, and of u over the areas that have a sale."""
-    parts, residuals = _point_estimates(fit)
+    """Anderson-Darling tests of the residuals, of u over the areas that have a sale, and of the price and its log."""
+    (parts, residuals), design = _point_estimates(fit), fit.problem.design
     series = {"residuals": residuals} | ({"u": parts["u"][fit.problem.moments.n > 0]} if "u" in parts else {})
-    return pd.DataFrame.from_dict({n: _anderson_darling(v) for n, v in series.items() if np.ptp(v) > 0}, orient="index")
+    name, price = design.formula.response.name, design.formula.response.quantity(design.sales)
+    series |= {name: price} | ({f"log({name})": np.log(price)} if price.min() > 0 else {})
+    rows = {n: _anderson_darling(v) | {"skewness": stats.skew(v)} for n, v in series.items() if np.ptp(v) > 0}
+    return pd.DataFrame.from_dict(rows, orient="index")

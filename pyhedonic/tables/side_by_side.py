@@ -31,8 +31,11 @@ def coefficients(fits: Fits, method: str = "posterior", prob: float = 0.9) -> pd
         kept = result.coefficients.iloc[: len(result.coefficients) - len(vectors)]
         return pd.concat([kept[["estimate", "se"]], result.statistics.to_frame("estimate")])
 
-    tables = {name: columns(fit) for name, fit in by_name(fits).items()}
-    # Each row goes after the one that it follows in its own fit.
+    return joined({name: columns(fit) for name, fit in by_name(fits).items()})
+
+
+def joined(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """Side by side, with each row after the one that it follows in its own table."""
     order: list[str] = []
     for table in tables.values():
         place = 0

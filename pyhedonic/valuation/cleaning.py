@@ -128,11 +128,11 @@ class Sales:
         for name in everything:
             found.convert(name, None)
             found.table[name] = column = kinds.plain(found.table[name], is_id=name in ids)
-            if name not in ids and kinds.is_text(column) and column.notna().any():
-                if columns.looks_numeric(column.dropna()).mean() > 0.9 and not column.dropna().str.match(r"0\d").any():
-                    if (unread := pd.to_numeric(column, errors="coerce").isna() & column.notna()).any():
-                        columns.require_numeric(column.set_axis(given.index)[unread.to_numpy()])
-                    found.table[name] = pd.to_numeric(column)
+            words = column.dropna() if name not in ids and kinds.is_text(column) else column[:0]
+            if len(words) and columns.looks_numeric(words).mean() > 0.9 and not words.str.match(r"0\d").any():
+                if (unread := pd.to_numeric(column, errors="coerce").isna() & column.notna()).any():
+                    columns.require_numeric(column.set_axis(given.index)[unread.to_numpy()])
+                found.table[name] = pd.to_numeric(column)
         table = found.table
         for name in (price, *place):
             columns.require_numeric(table[name])

@@ -18,7 +18,7 @@ from pyhedonic.valuation.cleaning import Sales
 
 # How many columns at most are in pairs(), have slopes that vary over space, and are in the noise formula.
 _PAIRED, _SLOPES, _NOISY = 10, 4, 6
-# For each of three fineness of lattice: the most cells that hold a sale, which bounds the time, and the least sales to a cell.
+# For each of three lattices: the most cells that hold a sale, which bounds the time, and the least sales to a cell.
 _CELLS, _FINEST = [(7000, 4), (450, 40), (120, 150)], 250.0
 _EVIDENT = 3.0  # z
 
@@ -149,7 +149,7 @@ class Recipe:
 
     @cached_property
     def _spacings(self) -> list[float]:
-        """Of the field of levels, of the other fields, and of local trends: each as fine as its count of cells allows."""
+        """Of the field of levels, the other fields, and local trends: each as fine as its count of cells allows."""
         points, in_metres = self._plane
         spacing, found = max(_FINEST * in_metres, np.ptp(points) / 3000), []
         for most, sales in _CELLS:
@@ -179,7 +179,8 @@ class Recipe:
         yield from (f"re({quoted(name)})" for name in self.categories)
         dates = self.rows[self.sales.date]
         for every in ("month", "week") if self.years < 1 else ("month", "quarter", "year"):
-            if 0 < np.ptp(pooled.periods(kinds.days(dates).to_numpy(), every)) <= max(count / 10, 12 if every == "month" else 0) or every == "year":
+            periods = np.ptp(pooled.periods(kinds.days(dates).to_numpy(), every))
+            if 0 < periods <= max(count / 10, 12 if every == "month" else 0) or every == "year":
                 yield f"trend({self.date})" if every == "month" else f"trend({self.date}, every='{every}')"
                 break
 
@@ -261,10 +262,12 @@ class Recipe:
             terms.append(number.term(5) if len(size) > 2000 else number.text)
             size = size - means[best]
         terms += [f"re({quoted(name)})" for name in self.categories[:count] if self.rows[name].nunique() < 100] + steps
-        if self.years > 0.4 and count > 2:  # it keeps its last level: a drift would narrow or widen intervals without end
+        # Time keeps its last level: a drift would narrow or widen intervals without end.
+        if self.years > 0.4 and count > 2:
             dates = self.rows[self.sales.date].dt
             first, last = (np.quantile(dates.year + dates.month / 12, [0, 1]) + np.array([0.006, -0.006])).round(2)
-            terms.append(f"s(clip({self.date}.dt.year + {self.date}.dt.month / 12, {first}, {last}), k={6 if self.years > 4 else 4})")
+            years = f"{self.date}.dt.year + {self.date}.dt.month / 12"
+            terms.append(f"s(clip({years}, {first}, {last}), k={6 if self.years > 4 else 4})")
         if self.has_places and count > 2:
             return [*terms, self._field(1)]
         return terms + [

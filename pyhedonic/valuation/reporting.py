@@ -123,8 +123,8 @@ class _Report:
         yield Item(
             "note",
             "The standard is that of the International Association of Assessing Officers for single-family homes. As "
-            f"it advises, these four measures leave out extreme ratios: {study['trimmed']:,} here. Prices that vary for "
-            "reasons outside the records raise the COD and the PRD, whatever the model.",
+            f"it advises, these four measures leave out extreme ratios: {study['trimmed']:,} here. Prices that vary "
+            "for reasons outside the records raise the COD and the PRD, whatever the model.",
         )
 
     def by_value(self, tested: pd.DataFrame) -> Iterator[Item]:
@@ -148,7 +148,8 @@ class _Report:
             "note",
             f"The areas are by {name}. Of the {enough.sum():,} with at least {_FEWEST} tested sales, "
             f"{study['median_ratio_met'][enough].sum():,} meet the standard for level, and "
-            f"{study['cod_met'][enough].sum():,} that for evenness. {(~enough).sum():,} more have too few sales to say.",
+            f"{study['cod_met'][enough].sum():,} that for evenness. {(~enough).sum():,} more have too few sales "
+            "to say.",
         )
         if shapes is not None and enough.any():
             level = (100 * study["median_ratio"][enough] - 100).reindex(shapes.index)
@@ -175,7 +176,8 @@ class _Report:
         change, start, end = whole.iloc[-1] - 100, whole.index[0], whole.index[-1]
         yield Item(
             "lead",
-            f"From {start:%B %Y} to {end:%B %Y}, the price of the same homes {'rose' if change['median'] > 0 else 'fell'} "
+            f"From {start:%B %Y} to {end:%B %Y}, the price of the same homes "
+            f"{'rose' if change['median'] > 0 else 'fell'} "
             f"by {abs(change['median']):.1f}%. The change very likely lies between {change['lower']:+.1f}% and "
             f"{change['upper']:+.1f}%.",
         )
@@ -193,7 +195,8 @@ class _Report:
         yield Item(
             "lead",
             f"As of {self.date.day} {self.date:%B %Y}, the middle value of {has.sum():,} {what} is "
-            f"{self.money(valued['median'].median())}, and their values add up to {self.money(valued['median'].sum())}.",
+            f"{self.money(valued['median'].median())}, and their values add up to "
+            f"{self.money(valued['median'].sum())}.",
         )
         if doubtful := (valued["status"] != "ok").sum():
             yield Item(

@@ -59,7 +59,10 @@ class HSARRobust(HSAR):
     errors: str = "t"
 
     name = "hsar_robust"
-    stem = "hsar"
+
+    @property
+    def stem(self) -> str:
+        return "hsar"
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar
@@ -35,7 +35,6 @@ class Model(ABC):
     columns: Sequence[str] = ()
 
     name: ClassVar[str]
-    stem: ClassVar[str] = ""  # of its program, if that is another model's
     needs_areas: ClassVar[bool] = True
     needs_graph: ClassVar[bool] = False
 
@@ -50,8 +49,13 @@ class Model(ABC):
         return self.name
 
     @property
+    def stem(self) -> str:
+        """Of its stock program's file."""
+        return self.name
+
+    @property
     def program(self) -> Path:
-        return shipped("models") / f"{self.stem or self.name}.stan" if self.stan_file is None else Path(self.stan_file)
+        return shipped("models") / f"{self.stem}.stan" if self.stan_file is None else Path(self.stan_file)
 
     def source(self) -> str:
         """The Stan program as one text with no includes, to save, edit and pass as `stan_file`."""
@@ -65,6 +69,10 @@ class Model(ABC):
     def sale_columns(self) -> Sequence[str]:
         """Columns that the model reads beyond the formula's."""
         return self.columns
+
+    def for_formula(self, formula: str) -> "Model":
+        """With any option that the formula settles."""
+        return self
 
     def design_options(self, sales: int) -> dict[str, Any]:
         """For `design.build`."""
@@ -115,6 +123,10 @@ class AreaModel(Model):
     @abstractmethod
     def effects(self, design: Design, state: dict[str, Any] | None) -> Effects: ...
 
+    @property
+    def problem_class(self) -> Callable[[Design, Priors | None, Effects], Problem]:
+        return _ERRORS[self.errors]
+
     def unselected(self) -> "AreaModel":
         """The model with nothing chosen by looking at the prices, as a simulation needs it."""
         return self
@@ -129,4 +141,4 @@ class AreaModel(Model):
                 raise InputError(
                     f"{level!r} parts the areas no differently from the level beside it. Remove it from `area`."
                 )
-        return _ERRORS[self.errors](design, priors, effects)
+        return self.problem_class(design, priors, effects)

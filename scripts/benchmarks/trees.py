@@ -16,8 +16,11 @@ from common import parser, show, timed
 import pyhedonic as ph
 
 # Whichever of these a market has. An assessed value would give the price away.
-COLUMNS = """living_area gross_sqft lot_size lot_sqft year_built age beds baths half_baths rooms stories floors wall garage
-garage_area frontage depth waterfront view condition grade basement_area year_renovated families coast_dist_m""".split()
+COLUMNS = [
+    "living_area", "gross_sqft", "lot_size", "lot_sqft", "year_built", "age", "beds", "baths", "half_baths", "rooms",
+    "stories", "floors", "wall", "garage", "garage_area", "frontage", "depth", "waterfront", "view", "condition",
+    "grade", "basement_area", "year_renovated", "families", "coast_dist_m",
+]  # fmt: skip
 SETTINGS = {"num_leaves": 40, "feature_fraction": 0.5, "learning_rate": 0.03, "verbose": -1, "seed": 1}
 
 

@@ -41,7 +41,9 @@ if __name__ == "__main__":
     wanted = {name: cases.case(name) for name in cases.MODELS} | {"rich": rich()}
     wanted |= {f"{name}-smooth": cases.case(name, smooth=True) for name in ("hsar", "flood")}
     wanted["terms"] = cases.composed("hsar", "t").but(formula=f"log(price) ~ {' + '.join(cases.TERMS)} | z1")
-    wanted["skewed"] = cases.composed("hsar", "skew-t").but(formula="log(price) ~ x1 + pairs(x1, clip(x2, -1, 1), date)")
+    wanted["skewed"] = cases.composed("hsar", "skew-t").but(
+        formula="log(price) ~ x1 + pairs(x1, clip(x2, -1, 1), date)"
+    )
     for name in [name for name in wanted if not list(folder.parent.glob(f"*/{name}.nc"))]:
         quick = name in ("terms", "skewed")
         fit = wanted[name].fit(method="laplace", chains=1, draws=100) if quick else converged(wanted[name])

@@ -1,0 +1,49 @@
+"""A table as a LaTeX tabular, for the booktabs package. All its text stays text."""
+
+from itertools import groupby
+from numbers import Integral, Real
+from typing import Any
+
+import pandas as pd
+
+_NAMED = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}
+_GREEK = {"\N{GREEK SMALL LETTER SIGMA}": "sigma", "τ": "tau", "\N{GREEK SMALL LETTER RHO}": "rho"}
+_ESCAPES = str.maketrans(
+    {sign: "\\" + sign for sign in "&%$#_{}"}
+    | {sign: f"\\text{name}{{}}" for sign, name in (_NAMED | {"`": "asciigrave"}).items()}
+    # After a row's end these would be read as its arguments, and two hyphens as a dash.
+    | {sign: f"{{{sign}}}" for sign in "[]*"}
+    | {"-": "-{}", "\N{MINUS SIGN}": "$-$", "²": "\\textsuperscript{2}"}
+    | {letter: f"$\\{name}$" for letter, name in _GREEK.items()}
+    | dict.fromkeys([*map(chr, range(32)), "\x7f"], " ")
+)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, Real) and not isinstance(value, bool) and not pd.isna(value):
+        form = ",.0f" if abs(float(value)) >= 10_000 else "d" if isinstance(value, Integral) else ".5g"
+        value = format(value, form).replace("-", "\N{MINUS SIGN}")
+    return "" if pd.isna(value) is True else str(value).translate(_ESCAPES)
+
+
+def _row(cells: Any) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def tabular(table: pd.DataFrame, labelled: bool) -> str:
+    """If `labelled`, the index comes first, and an outer label is written once."""
+    stubs = table.index.to_frame(allow_duplicates=True).astype(object).iloc[:, : table.index.nlevels * labelled]
+    count, lines = stubs.shape[1], []
+    for level in range(table.columns.nlevels - 1):
+        spans = [(name, len(list(run))) for name, run in groupby(table.columns.get_level_values(level))]
+        lines.append(_row([""] * count + [rf"\multicolumn{{{n}}}{{c}}{{{_cell(name)}}}" for name, n in spans]))
+    lines += [_row(map(_cell, [*table.index.names[:count], *table.columns.get_level_values(-1)])), r"\midrule"]
+    last: tuple[Any, ...] = ()
+    for position, values in enumerate(table.itertuples(index=False)):
+        stub = tuple(stubs.iloc[position])
+        shown = ["" if k < count - 1 and stub[: k + 1] == last[: k + 1] else label for k, label in enumerate(stub)]
+        lines += [r"\midrule"] * ("rule_before" in table.attrs and stub == (table.attrs["rule_before"],))
+        lines.append(_row(map(_cell, [*shown, *values])))
+        last = stub
+    layout = "l" * count + "r" * table.shape[1]
+    return "\n".join([rf"\begin{{tabular}}{{{layout}}}", r"\toprule", *lines, r"\bottomrule", r"\end{tabular}", ""])
