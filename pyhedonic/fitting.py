@@ -132,7 +132,7 @@ def fit(
         marginal: whether spatial_marginal.stan may stand in where the sales say little of tau or rho.
         prior_only: draw from the priors, and use the sales only for their terms and the default priors.
         chains: how many; they share the cores.
-        draws: how many to keep from each chain; 1,000 by default, and 500 for a flood model of a price.
+        draws: how many to keep from each chain; 1,000 by default, and 800 for a flood model of a price.
         seed: the same seed gives the same draws. One is chosen and recorded if none is given.
         progress: show progress bars; by default, in a terminal or notebook.
         **sampler_options: passed to CmdStanPy's `sample`, such as `adapt_delta`.

@@ -32,15 +32,14 @@ def _row(cells: Any) -> str:
 
 def tabular(table: pd.DataFrame, labelled: bool) -> str:
     """If `labelled`, the index comes first, and an outer label is written once."""
-    stubs = table.index.to_frame(allow_duplicates=True).astype(object).iloc[:, : table.index.nlevels * labelled]
-    count, lines = stubs.shape[1], []
+    count, lines = table.index.nlevels * labelled, []
     for level in range(table.columns.nlevels - 1):
         spans = [(name, len(list(run))) for name, run in groupby(table.columns.get_level_values(level))]
         lines.append(_row([""] * count + [rf"\multicolumn{{{n}}}{{c}}{{{_cell(name)}}}" for name, n in spans]))
     lines += [_row(map(_cell, [*table.index.names[:count], *table.columns.get_level_values(-1)])), r"\midrule"]
     last: tuple[Any, ...] = ()
-    for position, values in enumerate(table.itertuples(index=False)):
-        stub = tuple(stubs.iloc[position])
+    for key, values in zip(table.index, table.to_numpy(dtype=object), strict=True):
+        stub = (key if count > 1 else (key,))[:count]
         shown = ["" if k < count - 1 and stub[: k + 1] == last[: k + 1] else label for k, label in enumerate(stub)]
         lines += [r"\midrule"] * ("rule_before" in table.attrs and stub == (table.attrs["rule_before"],))
         lines.append(_row(map(_cell, [*shown, *values])))

@@ -141,6 +141,15 @@ def flooded(name, smooth=False):
     return Case(model, formula, coast().sales, None, {"area": LEVELS[1:]})
 
 
+@cache
+def logged(name, errors="normal"):
+    """The same for a log price; with other than normal errors, uneven noise and sparse terms too."""
+    given, rich = flooded(name), errors != "normal"
+    model = replace(given.model, errors=errors, noise="coast_km" if rich else None, log=True)
+    formula = "log(price_per_sqft) ~ log(floor_area) + s(coast_km, k=4)" + " + re(year) + re(tract, year)" * rich
+    return given.but(model=model, formula=formula)
+
+
 def case(name, smooth=False):
     return flooded(name, smooth) if name in FLOOD_MODELS else awkward(name, smooth=smooth)
 

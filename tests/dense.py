@@ -19,24 +19,31 @@ def _columns(terms, problem, prefix):
 class Dense:
     def __init__(self, case):
         self.name, self.W, problem = case.model.name, case.W, case.problem()
-        self.is_flood = self.name.startswith("flood")
+        self.has_bands = self.name.startswith("flood")
+        self.is_flood = self.has_bands and not case.model.log  # the form for a price, with equations of its own
         # Only the smooths' bases and the eigenvectors come from the package; they have tests of their own.
         self.X, self.P, self.terms = _columns(problem.design.X, problem, "")
         self.noise, self.noise_P, self.noise_terms = _columns(problem.design.noise, problem, "noise: ")
         self.scale_priors = np.array([*problem.scales.values()])
-        if self.is_flood:
+        if self.has_bands:
             self.y, self.levels = case.sales["price_per_sqft"].to_numpy(), case.options["area"]
             self.exposure = case.sales[list(case.model.exposure)].to_numpy()
             self.unit = [np.unique(case.sales[level], return_inverse=True)[1] for level in self.levels]
             self.area = self.unit[-1]
+            if not self.is_flood:
+                self.y, first = np.log(self.y), np.unique(self.area, return_index=True)[1]
+                self._enclose([np.eye(unit.max() + 1)[unit[first]] for unit in self.unit[:-1]], len(first))
             return
         self.y, self.area = np.log(case.sales["price"].to_numpy()), case.sales["area"].to_numpy() - 1
         self.Z = (case.areas[["z1"]] - case.areas["z1"].mean()).to_numpy()
-        # A column for each unit of the outer levels, and each one's level.
-        units = [np.eye(case.areas[name].max() + 1)[case.areas[name]] for name in problem.design.areas.levels[:-1]]
-        self.outer = np.hstack([np.zeros((len(case.areas), 0)), *units])
-        self.level = np.repeat(np.arange(len(units)), [unit.shape[1] for unit in units]).astype(int)
+        outer = problem.design.areas.levels[:-1]
+        self._enclose([np.eye(case.areas[name].max() + 1)[case.areas[name]] for name in outer], len(case.areas))
         self.vectors = problem.effects.eigenvectors
+
+    def _enclose(self, units, areas):
+        """A column for each unit of the outer levels, and each one's level."""
+        self.outer = np.hstack([np.zeros((areas, 0)), *units])
+        self.level = np.repeat(np.arange(len(units)), [unit.shape[1] for unit in units]).astype(int)
 
     def sale_part(self, p):
         return self.X @ np.r_[p["beta"], p.get("smooth_coef", [])]
@@ -45,10 +52,16 @@ class Dense:
         coef = np.r_[p.get("noise_beta", []), p.get("noise_smooth_coef", [])]
         return p["sigma"] * np.exp((self.noise - self.noise.mean(axis=0)) @ coef)
 
+    def impact(self, p):
+        if not self.has_bands:
+            return np.zeros(len(self.y))
+        return (1 - (1 - self.exposure ** p["shape_a"]) ** p["shape_b"]) @ p["gamma"]
+
     def discount(self, p):
-        if not self.is_flood:
-            return np.ones(len(self.y))
-        return np.exp(-(1 - (1 - self.exposure ** p["shape_a"]) ** p["shape_b"]) @ p["gamma"])
+        return np.exp(-self.impact(p) * self.is_flood)
+
+    def log_discount(self, p):
+        return self.impact(p) * (not self.is_flood)
 
     def effects(self, p):
         """The prior mean and covariance of alpha, given any outer levels' effects."""
@@ -56,7 +69,7 @@ class Dense:
             first = np.unique(self.area, return_index=True)[1]
             same = [np.equal.outer(unit[first], unit[first]) for unit in self.unit]
             return np.full(len(first), p["intercept"]), sum(t**2 * s for t, s in zip(p["tau"], same, strict=True))
-        identity, mean = np.eye(len(self.W)), self.Z @ p["gamma"]
+        identity, mean = np.eye(len(self.outer)), 0 if self.has_bands else self.Z @ p["gamma"]
         covariance = p.get("tau", 0) ** 2 * identity
         if "theta" in p:
             mean = mean + self.W @ self.Z @ p["theta"]
@@ -75,7 +88,7 @@ class Dense:
         return p["intercept"] + mean + self.outer @ p.get("u_outer", []), covariance
 
     def pointwise(self, p):
-        mean = self.discount(p) * (self.sale_part(p) + p["alpha"][self.area])
+        mean = self.discount(p) * (self.sale_part(p) + p["alpha"][self.area]) - self.log_discount(p)
         if "skew" in p:  # a change of variables, with its slope by a complex step
             t = np.sinh(np.arcsinh((self.y + 1e-20j - mean) / self.sigma(p) + np.sinh(p["skew"])) - p["skew"])
             return stats.t.logpdf(t.real, p["nu"]) + np.log(t.imag * 1e20)
@@ -119,7 +132,8 @@ class Dense:
         scales = g * np.r_[p.get("smooth_sd", []), p.get("tau", []), p.get("tau_outer", [])]
         sd = np.where(np.arange(len(coef)) < self.terms, self.X.std(axis=0, ddof=1), 1)
         precision = (sd / (2.5 * s)) ** 2 * ~self.P.any(axis=1) + self.P @ scales[: self.P.shape[1]] ** -2
-        total = stats.norm.logpdf(g * (p["intercept"] + self.X.mean(axis=0) @ coef), self.y.mean(), 2.5 * s)
+        level = p["intercept"] + self.X.mean(axis=0) @ coef - self.log_discount(p).mean()
+        total = stats.norm.logpdf(g * level, self.y.mean(), 2.5 * s)
         total += stats.norm.logpdf(g * coef, 0, precision**-0.5).sum() + (1 + len(coef) + len(scales)) * np.log(g)
         widths = np.r_[s, self.scale_priors, np.full(len(scales) - len(self.scale_priors), s)]
         total += stats.t.logpdf(np.r_[p["sigma"], scales], 3, 0, widths).sum()
@@ -128,7 +142,9 @@ class Dense:
         total += stats.norm.logpdf(
             np.r_[p.get("noise_beta", []), p.get("noise_smooth_coef", [])], 0, precision**-0.5
         ).sum()
-        if self.is_flood:
+        total += stats.norm.logpdf(p["skew"], 0, 0.5) if "skew" in p else 0
+        total += stats.gamma.logpdf(p["nu"], 2, 0, 10) if "nu" in p else 0
+        if self.has_bands:
             heights = stats.expon if self.name == "flood" else stats.norm
             total += heights.logpdf(p["gamma"], 0, p["lambda"]).sum() + stats.gamma.logpdf(p["lambda"], 7, 0, 1 / 7)
             for shape, rate in ((p["shape_a"], p["rate_a"]), (p["shape_b"], p["rate_b"])):
@@ -142,5 +158,4 @@ class Dense:
         for name, columns in blocks.items():
             if name in p:
                 total += stats.norm.logpdf(p[name], 0, 2.5 * s / columns.std(axis=0, ddof=1)).sum()
-        total += stats.norm.logpdf(p["skew"], 0, 0.5) if "skew" in p else 0
-        return total + (stats.gamma.logpdf(p["nu"], 2, 0, 10) if "nu" in p else 0)
+        return total

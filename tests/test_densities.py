@@ -5,7 +5,7 @@ from functools import partial
 import cmdstanpy
 import numpy as np
 import pytest
-from cases import AREA_MODELS, MODELS, SPATIAL, awkward, case, composed, nested
+from cases import AREA_MODELS, MODELS, SPATIAL, awkward, case, composed, logged, nested
 from dense import Dense
 from scipy import stats
 
@@ -81,6 +81,12 @@ def test_stock_density(name, tmp_path):
 @pytest.mark.parametrize("name", ["flood"])
 def test_stock_density_with_smooths(name, tmp_path):
     assert np.ptp(list(differences(case(name, smooth=True), tmp_path))) < 1e-3
+
+
+@pytest.mark.stan
+@pytest.mark.parametrize("name, errors", [("flood", "normal"), ("flood", "skew-t"), ("flood_free", "t")])
+def test_density_of_discounts_on_a_log_price(name, errors, tmp_path):
+    assert np.ptp(list(differences(logged(name, errors), tmp_path, as_fitted=True))) < 2e-3
 
 
 @pytest.mark.stan

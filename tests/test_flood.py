@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
-from cases import LEVELS, coast, draw_of, fitted, flat, flooded, sampled
+from cases import LEVELS, coast, draw_of, fitted, flat, flooded, logged, sampled
 from dense import Dense
 from hypothesis import given
 from hypothesis import strategies as st
@@ -71,6 +71,52 @@ def test_exposure_by_hand(crs):
         "coast_km": [0.1, 0.12, 1.1] * 2,
     }
     np.testing.assert_allclose(found[list(expected)].T, list(expected.values()), rtol=2e-3)
+
+
+@pytest.mark.parametrize("crs", [32632, 4326])
+def test_points_in_zones_by_return_period(crs):
+    homes = layer(*shapely.points([[-50, 0], [5, 0], [50, 0], [500, 0]])).to_crs(crs)
+    zones = layer(box(-500, -500, 0, 500), box(0, -500, 100, 500), years=[100.0, 500.0])
+    found = ph.flood.exposure(homes, zones, radius=10, by="years", cumulative=True, wide=True)
+    segment = (np.arccos(0.5) - 0.5 * np.sqrt(0.75)) / np.pi
+    assert list(found) == ["lot_wet_100", "lot_wet_500"]
+    np.testing.assert_allclose(found.T, [[1, segment, 0, 0], [1, 1, 1, 0]], atol=2e-3)
+    assert ph.flood.exposure(homes, zones, radius=0, by="years")["lot_wet"].tolist() == [1, 0, 0, 0, 0, 1, 1, 0]
+    plain = pd.DataFrame({"lon": homes.to_crs(4326).geometry.x, "lat": homes.to_crs(4326).geometry.y})
+    assert ph.flood.exposure(plain, zones, radius=10)["lot_wet"].tolist() == [1, 1, 1, 0]
+    with pytest.raises(ph.InputError, match="Give a `radius`"):
+        ph.flood.exposure(homes, zones)
+
+
+def test_expected_yearly_loss():
+    fit, shares, chances = fitted("flood"), [0.5, 1, {"lot_wet": 0.1, "road_wet": 0}], [0.01, 0.002, 0.1]
+    medium, worst, least = (ph.flood.losses(fit, scenario=share, by="tract")["loss"] for share in shares)
+    found = ph.flood.losses(fit, scenario=shares, probabilities=chances, by="tract")
+    area = np.trapezoid([worst, worst, medium, least], [0, 0.002, 0.01, 0.1], axis=0)
+    np.testing.assert_allclose(found["yearly_loss"], area)
+    np.testing.assert_allclose(found["yearly_discount"], area / ph.flood.losses(fit, scenario=0, by="tract")["value"])
+    assert ph.plots.counterfactuals(found).get_xlabel().startswith("Yearly loss")
+    exclusive = ph.flood.losses(fit, scenario=shares, probabilities=chances, exclusive=True, by="tract")
+    np.testing.assert_allclose(exclusive["yearly_loss"], 0.01 * medium + 0.002 * worst + 0.1 * least)
+    for wrong, message in [([0.1, 0.2, 0.3], "rarer and larger"), ([100, 500, 10], "outside"), ([0.1], "one for each")]:
+        with pytest.raises(ph.InputError, match=message):
+            ph.flood.losses(fit, scenario=shares, probabilities=wrong)
+
+
+@pytest.mark.stan
+@pytest.mark.parametrize("errors", ["normal", "skew-t"])
+def test_the_log_form_follows_its_equations(errors):
+    given = logged("flood", errors)
+    fit, dense, sales = given.fit(), Dense(given), given.sales
+    assert fit.diagnostics.ok and not fit.notes
+    p = draw_of(fit, 1, 3)
+    np.testing.assert_allclose(fit.to_arviz().log_likelihood["y"][1, 3], dense.pointwise(p))
+    dry = np.exp(dense.sale_part(p) + p["alpha"][dense.area]) * sales["floor_area"]
+    assert ph.flood.losses(fit)["loss"][1, 3] == pytest.approx(np.sum(dry * -np.expm1(-dense.impact(p))))
+    homes = sales.nlargest(3, "lot_wet")
+    drawn = np.quantile(flat(fit.predict_draws(homes, seed=1)), [0.5, 0.05, 0.95], axis=0)
+    np.testing.assert_allclose(fit.predict(homes)[["median", "lower", "upper"]].T, drawn, rtol=0.05)
+    assert np.isfinite(ph.compare({"log": fit, "price": fitted("flood")})["elpd_diff"]).all()
 
 
 def test_invalid_geometry_is_repaired_or_named():
@@ -163,7 +209,8 @@ def test_one_level_and_shares_of_exactly_0_half_and_1():
             r"'lot_wet' is outside \[0, 1\], with values such as 35",
         ),
         ({"sales": coast().sales.assign(lot_wet=0)}, "'lot_wet' is 0 for every sale"),
-        ({"formula": "log(price_per_sqft) ~ coast_km"}, "multiplies the price itself"),
+        ({"formula": "sqrt(price_per_sqft) ~ coast_km"}, "multiplies the price itself"),
+        ({"model": ph.zoo.Flood(exposure="lot_wet", errors="t")}, "only for a log price"),
         ({"model": "flood"}, "needs its columns of flooded shares"),
     ],
 )

@@ -65,15 +65,6 @@ def profile(energy: Energy, mode: Array, k: int, sd: float) -> tuple[Array, Arra
     return np.exp(mode[k] + steps), special.softmax([-along(step) for step in steps])
 
 
-def profiled(scales: Array, share: Array, knee: float) -> tuple[float, float]:
-    """The centre and spread of `scale_map`, from a `profile`."""
-    x = np.arcsinh(scales / knee)
-    # The density is even in x. Where it is still high at zero, the two halves are one.
-    density = share / np.gradient(x)
-    centre = 0 if density[0] > 0.02 * density.max() else share @ x
-    return centre, 1.1 * np.sqrt(share @ (x - centre) ** 2)
-
-
 def folded(parameters: Mapping[str, Array], inputs: Mapping[str, Any]) -> dict[str, Array]:
     """`hyper_raw` on one side of each scale's zero. It gives the same scales, and now its mean gives typical ones."""
     if "hyper_raw" not in parameters or "hyper_map" not in inputs:

@@ -88,7 +88,8 @@ class _Valuation:
         self.response.require_invertible()
         table = self.problem.design.sales if properties is None else properties
         self.targets = Targets(self.problem, table, None, needs_exposure=False)
-        self.problem.require_price_per_area()
+        if fit.has_sales:
+            self.problem.require_price_per_area()
         self.table, self.size = self.targets.table, self.problem.floor_areas(self.targets.table, "properties")
         total = fit.diagnostics.chains * fit.diagnostics.draws
         thin = max(1, min(len(table) * total // _CELLS, total // _FEWEST_DRAWS)) if thin is None else thin

@@ -43,7 +43,7 @@ class Banded(Problem):
     def require_price_per_area(self) -> None:
         """A total price rises about in proportion to the floor area, and a price per unit of it hardly at all."""
         response, sales = self.design.formula.response, self.design.sales
-        if self.floor_area is None or self.floor_area in self.design.formula.left.columns or not len(self.design.y):
+        if self.floor_area is None or self.floor_area in self.design.formula.left.columns:
             return
         price, size = response.quantity(sales), sales[self.floor_area].to_numpy(dtype=float)
         if np.ptp(size[price > 0]) == 0:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from pyhedonic.flood.problem import FloodProblem
 
 NAMES = (*knots.NAMES, "scale_map", "coef_map")
-_ROUNDS, _RIDGE = 4, 1e-4
+_ROUNDS, _RIDGE = 3, 1e-4
 
 
 class _Linear:
@@ -110,12 +110,13 @@ class Prefit:
         weights = problem.tree.reduce(np.zeros((len(linear.weights), 0)), linear.weights, ratios)[2]
         noise = [sigma * noise_ratio(w) for w in weights]
         knees = np.r_[sigma / 4, noise, modes.smooth_knees(problem.penalty.to_numpy(), information)]
-        # No knee lies above its mode: that slows the mixing of a scale, and large flood fits have little ESS to spare.
         best = np.r_[sigma, sigma * ratios, smooth_sd]
         table = modes.scale_map(best, self.sd, np.minimum(knees, best))
-        for k in np.flatnonzero(self.sd > 0.15):
-            values, share = modes.profile(linear.energy, self.scales, int(k), self.sd[k])
-            table[:2, k] = modes.profiled(values * best[k] / np.exp(self.scales[k]), share, table[2, k])
+        # A tensor product's margin may have a long shelf down to zero. The spread must let one path cross it.
+        for k in range(1 + len(ratios), len(best)):
+            values, share = modes.profile(linear.energy, self.scales, k, self.sd[k])
+            x = np.arcsinh(values / table[2, k])
+            table[:2, k] = share @ x, 1.35 * np.sqrt(share @ (x - share @ x) ** 2)
         return table
 
     def inputs(self) -> dict[str, Any]:

@@ -21,7 +21,7 @@ _AT_MEAN_DISCOUNT = ("intercept", "beta", "tau", "smooth_sd")
 
 
 class FloodProblem(Banded):
-    default_draws = 500
+    default_draws = 800
     sampler_caches = ("_prefit", "_fast_inputs")
 
     @cached_property
@@ -70,7 +70,8 @@ class FloodProblem(Banded):
     def route(self, tuned: bool = True, marginal: bool = True) -> Route:
         # The plain rows serve only log_lik and y_rep.
         no_rows = {name: value() for name, value in self.row_inputs(self.fitted_sales, np.arange(0), True).items()}
-        return Route(tuning.FLOOD | {"sig_figs": self.digits()}, inputs=no_rows)
+        settings = tuning.FLOOD | (tuning.LARGE_FLOOD if tuned and len(self.design.y) > 10_000 else {})
+        return Route(settings | {"sig_figs": self.digits()}, inputs=no_rows)
 
     def prior_draws(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
         draws = super().prior_draws(count, rng)

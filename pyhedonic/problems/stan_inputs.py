@@ -274,7 +274,12 @@ def _hyper_map(prefit: Prefit, knees: Array) -> Array:
     values = np.exp(centre)
     table[:, :3] = modes.scale_map(values, sd, np.r_[values[NOISE] / 4, mode.noise_ratio, 1, knees * values[OTHERS]]).T
     for row, (scales, share) in zip(table[OTHERS], mode.profiles, strict=True):
-        row[:2] = modes.profiled(scales, share, row[2])
+        x = np.arcsinh(scales / row[2])
+        # The density is even in x. Where it is still high at zero, the two halves are one.
+        density = share / np.gradient(x)
+        joined = density[0] > 0.02 * density.max()
+        row[0] = 0 if joined else share @ x
+        row[1] = 1.1 * np.sqrt(share @ (x - row[0]) ** 2)
     table[:, 3], table[NOISE, 4] = slopes, knee
     if mode.effects.spatial:
         # The skew takes the cubic term out of the log density, which has a long tail towards rho = 1.

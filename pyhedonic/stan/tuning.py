@@ -12,6 +12,8 @@ CAPPED = "depth_is_meant"  # our own mark, which CmdStanPy does not get
 # The posterior of a loose tau and rho may be far from normal, but it has few dimensions: Stan can adapt to it.
 MARGINAL: Settings = {"iter_warmup": 300, "metric": "diag_e", "inits": 1.0, "adapt_delta": 0.95, "sig_figs": 12}
 FLOOD: Settings = {"iter_warmup": 75, "metric": "unit_e", "inits": 1.0, "step_size": 0.3, "adapt_delta": 0.9}
+# Where gradients are dear: seven steps make a move of about pi / 2, which is all that the tails need.
+LARGE_FLOOD: Settings = {"adapt_delta": 0.8, "max_treedepth": 3, CAPPED: True}
 # For a user's copy of a stock program, whose own parameters are on scales that Stan must find.
 COPY: Settings = {"iter_warmup": 150, "metric": "diag_e", "inits": 1.0, "adapt_delta": 0.8}
 

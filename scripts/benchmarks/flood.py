@@ -1,5 +1,6 @@
-"""The flood model on a simulated coast: at the Mid-Atlantic study's size, and beside the textbook program."""
+"""The flood model on a simulated coast: at the Mid-Atlantic study's size, beside the textbook program, and fooled."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,28 @@ def full_size() -> None:
     show(f"{len(many):,} properties", {"rings": rings, "losses": losses, "peak GB": peak_gb()})
 
 
+def seeds() -> None:
+    _, case, options = setting(FORMULA, sales=45_000, counts=(22, 339, 787, 7426), years=range(2005, 2018))
+    for seed in (77, 1, 2, 3, 4):
+        fit, seconds = timed(partial(ph.fit, ph.zoo.Flood(**options), FORMULA, case.sales, area=LEVELS, seed=seed))
+        show(f"seed {seed}", {"seconds": seconds, "reruns": len(fit.notes)} | checks(fit))
+
+
+def fooled(replicates: int = 40) -> None:
+    """The share of fits that give an estimate, with the exposures shuffled over the sales and as they are."""
+    bands, found = ["lot_wet", "road_wet"], []
+    for seed in range(replicates):
+        sales = ph.simulate.coast(sales=1000, counts=(3, 8, 20, 100), gamma=0.2, seed=seed).sales
+        mixed = sales.assign(**dict(sales[bands].sample(frac=1, random_state=seed).set_axis(sales.index)))
+        response = "log(price_per_sqft)" if seed % 2 else "price_per_sqft"
+        formula = f"{response} ~ s(coast_km, k=5) + log(floor_area) + C(year)"
+        for name, table in {"shuffled": mixed, "true": sales}.items():
+            fit = ph.fit(ph.zoo.Flood(exposure=bands), formula, table, area=LEVELS[1:], seed=seed, chains=2, draws=300)
+            evidence = ph.flood.evidence(fit)
+            found.append({"exposure": name, **evidence["supported"], "total": evidence["all_bands"].iloc[0] >= 3})
+    print(pd.DataFrame(found).groupby("exposure").sum(), f"of {replicates}")
+
+
 def against_textbook() -> None:
     formula = "price_per_sqft ~ s(coast_km) + s(log(floor_area)) + re(year)"
     _, case, options = setting(formula, sales=3000, counts=(8, 30, 80, 500))
@@ -61,5 +84,6 @@ def against_textbook() -> None:
 
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.add_argument("part", choices=["full-size", "textbook"])
-    (full_size if options.parse_args().part == "full-size" else against_textbook)()
+    parts = {"full-size": full_size, "seeds": seeds, "fooled": fooled, "textbook": against_textbook}
+    options.add_argument("part", choices=parts)
+    parts[options.parse_args().part]()
