@@ -42,7 +42,8 @@ def main() -> None:
     # Spillovers through the neighbours' quality (hsar), through their traits (hslx), or through both (hsdm).
     fits = {model: ph.fit(model, args.formula, sales, areas, area=area, seed=1) for model in ("hsar", "hsdm", "hslx")}
     print("Are mean prices clustered?", ph.tables.moran(fits["hsar"]).loc[["mean_price"]], sep="\n")
-    print("\nPosterior means and 90% intervals", ph.tables.coefficients(fits).round(3).to_string(), sep="\n")
+    described, estimates = ph.tables.descriptives(fits["hsar"]), ph.tables.journal(fits)
+    print("\nThe data", described.round(3), "\nEstimates", estimates.to_string(), sep="\n")
     for model, fit in fits.items():
         print(f"\n{model}: {fit.diagnostics}\nImpacts", ph.summarize(fit.impacts()).round(4), sep="\n")
     comparison = ph.compare(fits)
@@ -56,6 +57,8 @@ def main() -> None:
     ph.plots.cluster_map(fits["hsar"]).figure.savefig(args.out / "clusters.png")
     ph.plots.impacts(fits).savefig(args.out / "impacts.png")
     ph.plots.comparison(comparison).savefig(args.out / "comparison.png")
+    ph.write(described, args.out / "descriptives.tex")
+    ph.write(estimates, args.out / "estimates.tex")
     ph.write(by_weights, args.out / "dic_by_weights.csv")
 
 

@@ -53,7 +53,8 @@ def main() -> None:
     models = ("hedonic", "multilevel", "mesf")
     fits = {model: ph.fit(model, args.formula, this_year, areas, area=args.area, seed=1) for model in models}
     print(*fits["mesf"].describe(), sep="\n")
-    print("\nREML estimates", ph.tables.coefficients(fits, "reml").round(4).to_string(na_rep=""), sep="\n")
+    print("\nThe data", ph.tables.descriptives(fits["mesf"]).round(2), sep="\n")
+    print("\nREML estimates", ph.tables.journal(fits, "reml").to_string(), sep="\n")
     print("\nVariance inflation", ph.tables.vif(fits["hedonic"]).round(2), sep="\n")
     print("\nLikelihood-ratio tests", ph.tables.likelihood_ratio(fits), sep="\n")
     # The filter should take the map pattern out of u.

@@ -46,7 +46,8 @@ def main() -> None:
     formula, options = FORMULA.format(k=args.knots), {"exposure": bands, "floor_area": "floor_area"}
     fit = ph.fit(ph.zoo.Flood(**options), formula, sales, area=LEVELS, seed=1)
     print(f"\n{fit}")
-    # `flood` assumes a discount. Only `flood_free` can say whether there is one.
+    print("\nIs there a discount?", ph.flood.evidence(fit), sep="\n")
+    # `flood` admits only discounts. `flood_free` could also find a premium.
     free = ph.fit(ph.zoo.FloodFree(**options), formula, matches.sales, area=LEVELS, seed=1)
     print("\nflood_free on the matched sales", free.summary("gamma").round(3), sep="\n")
 

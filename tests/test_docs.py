@@ -56,6 +56,14 @@ def test_command_line_examples_run(files):
     assert {"values.csv", "report.html", "results.gpkg"} <= {file.name for file in files.iterdir()}
 
 
+@pytest.mark.slow
+def test_a_revaluation_runs_from_files_and_from_its_script(files):
+    run(files, "bash", "-ec", *blocks(ROOT / "docs" / "valuation.md", "sh"))
+    assert len(ph.read(files / "roll.csv")) == len(ph.read(files / "sales.csv"))
+    run(files, sys.executable, ROOT / "scripts" / "revaluation.py", "out")
+    assert {"roll.csv", "index.png", "report.html", "model.nc"} <= {file.name for file in files.glob("out/*")}
+
+
 OWN = ["--sales", "sales.csv", "--areas", "areas.gpkg", "--formula", "log(price) ~ age | downtown_km"]
 
 
