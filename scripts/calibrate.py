@@ -31,6 +31,7 @@ BLOCKS = {
     "multilevel with fields": (
         "field(x, y, spacing=700) + field(x, y, by=x1, spacing=2000) + field(x, y, date, spacing=3000)", {"errors": "t"}
     ),
+    "hedonic with skew": ("pairs(x, y)", {"errors": "skew-t"}),
     "hedonic with noise": ("ti(x, y, k=3)", {"noise": "x1 + s(x, k=4) + re(area)"}),
 }  # fmt: skip
 CASES = [*ph.zoo.MODELS, *(f"{name} with few sales" for name in ("hsar", "hsdm", "hsem", "hcar")), *BLOCKS, FAULTY]
@@ -38,7 +39,7 @@ AREA_PRIORS = {
     "intercept": Normal(12, 0.5), "beta": Normal(0, 0.2), "gamma": Normal(0, 0.2), "theta": Normal(0, 0.2),
     "delta": Normal(0, 0.5), "sigma": HalfT(10, 0.3), "tau": HalfT(10, 0.3), "rho": Beta(5, 1.5),
     "nu": Gamma(4, 0.5), "omega": HalfT(10, 1), "kappa": Gamma(2, 2), "smooth_sd": HalfT(10, 0.15),
-    "noise_beta": Normal(0, 0.2),
+    "noise_beta": Normal(0, 0.2), "skew": Normal(0, 0.3),
 }  # fmt: skip
 FLOOD_PRIORS = {
     "intercept": Normal(200, 20), "beta": Normal(0, 10), "sigma": HalfT(10, 25), "tau": HalfT(10, 15),
