@@ -217,7 +217,8 @@ def predict(
     common.require_table_output(out, saved, sales, areas, stan_file)
     if saved.suffix != ".nc" and sales.endswith(".nc"):
         raise InputError(f"The saved fit comes first: pyhedonic predict {sales} {saved}")
-    fitted, reading = ph.load(saved, stan_file), {"decimal": decimal, "day_first": day_first, "encoding": encoding}
+    fitted = ph.load(saved, stan_file)
+    reading: dict[str, Any] = {"decimal": decimal, "day_first": day_first, "encoding": encoding}
     rows, others = (
         common.rows_for(fitted, sales, dated=as_of is None, **reading),
         common.rows_for(fitted, areas, **reading),

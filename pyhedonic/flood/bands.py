@@ -33,9 +33,9 @@ class Banded(Problem):
         self.floor_areas(self.design.sales, "sales")
         super().require_identified()
         centred = self.exposure - self.exposure.mean(axis=0)
-        for band, others in dependent_columns(centred.T @ centred).items():
+        for column, others in dependent_columns(centred.T @ centred).items():
             raise InputError(
-                f"{self.bands[band]!r} follows from {some(self.bands[k] for k in others)} in every sale, so their "
+                f"{self.bands[column]!r} follows from {some(self.bands[k] for k in others)} in every sale, so their "
                 "discounts are not identified. Remove one from `exposure`."
             )
         self.require_price_per_area()

@@ -92,7 +92,7 @@ class PooledSmooth(Smooth):
         """Rows of a new level. A time or a place beyond the sales widens its interval, and is no fault."""
         if self.state["kind"] == "levels":
             return np.isin(np.arange(len(covariates)), self.kind.columns(covariates)[1][0].row)
-        return (covariates[:, list(self.state.get("groups", ()))] < 0).any(axis=1)
+        return np.asarray((covariates[:, list(self.state.get("groups", ()))] < 0).any(axis=1))
 
     @cached_property
     def basis_names(self) -> list[str]:  # type: ignore[override]

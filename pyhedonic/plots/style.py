@@ -89,7 +89,7 @@ def as_effect(axis: Axis, response: Response, what: str) -> None:
         return
     axis.set_major_locator(_RoundValues(response.outer[0], 0))
     axis.set_major_formatter(
-        FuncFormatter(lambda y, _: f"{round(response.percent(y), 6):+,g}%" if abs(y) > 1e-9 else "0")
+        FuncFormatter(lambda y, _: f"{np.round(response.percent(y), 6):+,g}%" if abs(y) > 1e-9 else "0")
     )
     axis.set_label_text(f"{what} (% of {text(response.name)})")
 

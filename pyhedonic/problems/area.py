@@ -134,7 +134,8 @@ class AreaProblem(AreaCriteria):
             return integrated
         mode = self.prefit.mode
         integrate_u = self.has_moments and self.effects.random and self.collapsed.is_diagonal
-        inputs = (self.change_of_variables(True) if integrate_u else self._maps) | {"integrate_u": int(integrate_u)}
+        inputs = dict(self.change_of_variables(True) if integrate_u else self._maps)
+        inputs["integrate_u"] = int(integrate_u)
         if self.has_moments:
             inputs |= stan_inputs.fewer_rows(self.moments)
         loose = np.r_[mode.sd[RATIO], mode.sd[OTHERS]].max() > stan_inputs.LOOSE

@@ -154,9 +154,10 @@ class Fit:
     @cached_property
     def unsupported(self) -> list[str]:
         """The bands whose discounts are given only as upper bounds."""
-        bands = self.problem.bands
-        supported = self.evidence.supports(np.eye(len(bands), dtype=bool)) if self.evidence else []
-        return [band for band, is_supported in zip(bands, supported, strict=False) if not is_supported]
+        if self.evidence is None:
+            return []
+        supported = self.evidence.supports(np.eye(len(self.problem.bands), dtype=bool))
+        return [band for band, is_supported in zip(self.problem.bands, supported, strict=True) if not is_supported]
 
     def _stored(self, group: str) -> Array:
         return labels.draws_last(self.idata[group].to_dataset()["y"])

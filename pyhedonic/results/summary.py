@@ -23,7 +23,7 @@ def interval(values: Array, prob: float) -> dict[str, Array]:
 
 def bounded(ends: dict[str, Array], supported: Array) -> dict[str, Array]:
     """An `interval` with no median, and stretched to zero, wherever it is not supported."""
-    bounds = {"median": np.nan, "lower": np.minimum(ends["lower"], 0), "upper": np.maximum(ends["upper"], 0)}
+    bounds = {"median": np.array(np.nan), "lower": ends["lower"].clip(None, 0), "upper": ends["upper"].clip(0)}
     return {name: np.where(supported, values, bounds[name]) for name, values in ends.items()}
 
 

@@ -34,7 +34,8 @@ def _terms(text: str, side: int, part: Part, state: dict[str, Any], table: pd.Da
     current = state | {"transforms": {key: state["transforms"].get(key, learned.get(letters(key), {})) for key in keys}}
 
     def columns(rows: pd.DataFrame) -> formulaic_compat.Coded:
-        return formulaic_compat.as_in_format_1(text, side, state, rows, arithmetic.MATHS | arithmetic.SMOOTHS)
+        functions: dict[str, Any] = arithmetic.MATHS | arithmetic.SMOOTHS
+        return formulaic_compat.as_in_format_1(text, side, state, rows, functions)
 
     def outdated(old: formulaic_compat.Coded) -> dict[str, Any]:
         return current | {"outdated": (old.values.toarray(), old.names, old.terms)}

@@ -78,7 +78,8 @@ def _likelihood(fit: Fit, digits: int) -> Cells:
 def _with_categories(cells: Cells, fit: Fit, indicate: list[str]) -> Cells:
     """With each category's reference level named, and one row for all the columns of a term to `indicate`."""
     design, shown = fit.problem.design, {}
-    owners, references = {}, {}
+    owners: dict[str, str] = {}
+    references: dict[str, str] = {}
     for terms in (design.X, design.area_terms):
         for name, term in zip(terms.names, terms.terms, strict=False):
             owners[name] = ":".join(term)
@@ -108,7 +109,9 @@ def journal(
     for term in indicate:
         require_choice("indicate", term, {":".join(t): 0 for d in designs for t in (*d.X.terms, *d.area_terms.terms)})
     heads = ["mean", f"{100 * prob:g}% interval"] if method == "posterior" else ["estimate", "(se)"]
-    criteria, estimates, feet = compare(named) if method == "posterior" else pd.DataFrame(), {}, {}
+    criteria = compare(named) if method == "posterior" else pd.DataFrame()
+    estimates: dict[str, pd.DataFrame] = {}
+    feet: dict[str, pd.DataFrame] = {}
     for name, fit in named.items():
         design, vectors = fit.problem.design, len(fit.problem.axes().get("delta", ("", []))[1])
         counts = {"Sales": len(design.y), "Areas": len(design.areas) * (len(design.areas) > 1), "Eigenvectors": vectors}

@@ -54,7 +54,7 @@ class Number:
         )
         is_year = is_year and np.median(positive) > 1850 and np.quantile(positive, 0.99) > 1930
         many = len(np.unique(x)) > 30
-        has_zero = x.min() == 0 and (is_year or many) and min(len(positive), np.count_nonzero(x == 0)) >= 10
+        has_zero = x.min() == 0 and (is_year or many) and min(len(positive), int(np.sum(x == 0))) >= 10
         own = positive if has_zero or is_year else x
         is_size = many and not is_year and own.min() > 0 and stats.skew(own) > 0.7 and np.median(own) > 0
         low, high = (
@@ -249,12 +249,8 @@ class Recipe:
 
     def noise(self, residual: Array, steps: list[str]) -> list[str]:
         """The columns that tell most of the size of the residuals, each given those before it."""
-        count, size, left, terms = (
-            min(_NOISY, len(self.rows) // 300),
-            stats.rankdata(np.abs(residual)),
-            self.ranked[:],
-            [],
-        )
+        count, size, left = min(_NOISY, len(self.rows) // 300), stats.rankdata(np.abs(residual)), self.ranked[:]
+        terms: list[str] = []
         groups = {n.name: (stats.rankdata(n.values) * 6 // (len(size) + 1)).astype(int) for n in left}
         while left and len(terms) < count:
             means = [pd.Series(size).groupby(groups[n.name]).transform("mean").to_numpy() for n in left]

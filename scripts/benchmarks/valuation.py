@@ -57,6 +57,21 @@ def against_hmc(sales: pd.DataFrame, count: int) -> None:
     show(f"{count:,} sales", row | {"widths": widths.quantile([0.05, 0.5, 0.95]).round(3).tolist()})
 
 
+def against_repeat_sales(sales: pd.DataFrame) -> None:
+    """Bailey, Muth and Nourse's index by quarter, by median regression: many quick resales follow a renovation."""
+    from statsmodels.api import QuantReg
+
+    ordered = sales.sort_values("date").assign(quarter=sales["date"].dt.to_period("Q"), y=np.log(sales["price"]))
+    values = pd.get_dummies(ordered["quarter"], dtype=float).assign(y=ordered["y"])
+    pairs = values.groupby(ordered["property_id"]).diff().dropna()
+    ours = ph.valuation.index(fitted(sales)[0], every="quarter")
+    for name, extra in {"resales": {}, "with a premium for a resale": {"premium": 1.0}}.items():
+        found = QuantReg(pairs["y"], pairs.iloc[:, 1:-1].assign(**extra)).fit()
+        ends = 100 * np.exp(found.conf_int(0.1).assign(median=found.params))
+        print(f"{len(pairs)} {name}", ends.round(1), sep="\n")
+    print(ours.round(1))
+
+
 if __name__ == "__main__":
     options = parser(__doc__, real_data=True)
     options.add_argument("--sales", type=int, nargs="*", default=[35_000, 250_000])
@@ -65,11 +80,12 @@ if __name__ == "__main__":
     options.add_argument(
         "--keep", type=Path, help="a folder for the last fit and its parcels, to time the command line"
     )
+    options.add_argument("--resales", action="store_true", help="compare the index with a repeat-sales one")
     args = options.parse_args()
     for source in args.folders:
         real = ph.read(source / "sales.csv.gz", ids=["block_group", "tract"])
-        if args.hmc:
-            against_hmc(real, args.hmc)
+        if args.hmc or args.resales:
+            against_hmc(real, args.hmc) if args.hmc else against_repeat_sales(real)
             continue
         model, taken = fitted(real)
         show(f"{source.name}, {len(real):,} sales", {"fit": taken})
