@@ -79,6 +79,13 @@ def test_marks_are_where_the_numbers_are():
     assert np.corrcoef(redness, fit.area_table()["level"])[0, 1] > 0.9
 
 
+def test_only_a_logged_column_gets_a_log_axis():
+    given = awkward("multilevel")
+    sales = given.sales.assign(built=np.resize(np.arange(1900, 2000), 280), size=np.exp(given.sales["x1"]))
+    fit = given.but(formula="log(price) ~ s(clip(built, 1905, 1995)) + s(log(size))", sales=sales).sketch()
+    assert [ax.get_xscale() for ax in ph.plots.smooths(fit).axes] == ["linear", "log"]
+
+
 class Page(HTMLParser):
     def __init__(self, text):
         super().__init__()
@@ -117,6 +124,7 @@ def test_report_is_offline_and_names_stay_text(tmp_path):
         "only the sampler's noise",
     ):
         assert words in page.text
+    assert "percent_upper" not in page.text  # too wide for a laptop, and given under the marginal effects
 
 
 def test_flood_report(tmp_path):

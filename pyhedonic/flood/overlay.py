@@ -38,11 +38,9 @@ def tiles(zones: Array) -> Array:
 
 def _clipped(shapes: Array, water: Array) -> tuple[Array, Array]:
     """The pieces of the shapes inside the tiles, and the shape that each came from."""
-    tile, owner = shapely.STRtree(shapes).query(water, predicate="intersects")
-    pieces = shapes[owner]
-    inside = np.zeros(len(pieces), dtype=bool)
-    covering, covered = shapely.STRtree(pieces).query(water, predicate="covers")
-    inside[covered[tile[covered] == covering]] = True
+    index = shapely.STRtree(shapes)
+    (tile, owner), (covering, covered) = (index.query(water, predicate=kind) for kind in ("intersects", "covers"))
+    pieces, inside = shapes[owner], np.isin(tile * len(shapes) + owner, covering * len(shapes) + covered)
     pieces[~inside] = shapely.intersection(pieces[~inside], water[tile[~inside]])
     return pieces, owner
 

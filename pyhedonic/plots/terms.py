@@ -74,7 +74,7 @@ def _in_own_units(term: FittedTerm, k: int, values: Array, axis: Any) -> Any:
     own = column.to_numpy(dtype=float)[first]
     if expression.calls("clip") and len(own) > 3:  # an end stands for all that is beyond it
         own[[0, -1]] = [pick(column[term.seen[:, k] == end]) for pick, end in ((max, seen[0]), (min, seen[-1]))]
-    logged = own[0] > 0 and np.corrcoef(seen, np.log(own))[0, 1] > 0.9999
+    logged = own[0] > 0 and np.corrcoef(seen, np.log(own))[0, 1] > max(0.9999, np.corrcoef(seen, own)[0, 1] + 1e-9)
     axis.set_label_text(text(name))
     if logged:
         axis.axes.set(**{f"{axis.axis_name}scale": "log"})

@@ -143,7 +143,12 @@ def _one_fit(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
         yield Item("bad", f"{figures} {remedy}") if found["z"] > 3 and found["I"] > 0.02 else Item("good", figures)
     yield Item("heading", "Estimates")
     yield Item("note", "Posterior means and sds, with 90% intervals from lower to upper.")
-    yield page.table(fit.summary().rename_axis(None))
+    # Percents have a table of their own, and draws without chains have no checks.
+    estimates = fit.summary().rename_axis(None).filter(regex="^(?!percent|variable)").dropna(axis=1, how="all")
+    scales = estimates.index.str.startswith("smooth_sd[")
+    yield page.table(estimates[~scales])
+    if scales.any():
+        yield page.table(estimates[scales], "The scales of the smooth terms")
     if not stock:
         yield from _own_program(fit, holdout)
         return
