@@ -1,5 +1,6 @@
 """A table as a LaTeX tabular, for the booktabs package. All its text stays text."""
 
+import unicodedata
 from itertools import groupby
 from numbers import Integral, Real
 from typing import Any
@@ -7,21 +8,29 @@ from typing import Any
 import pandas as pd
 
 _NAMED = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}
-_GREEK = {"\N{GREEK SMALL LETTER SIGMA}": "sigma", "τ": "tau", "\N{GREEK SMALL LETTER RHO}": "rho"}
+_CAPITAL = "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+_SMALL = _CAPITAL.lower() + " alpha beta epsilon zeta eta iota kappa mu nu rho tau chi"
+_SYMBOLS = {"≤": "leq", "≥": "geq", "≈": "approx", "≠": "neq"} | {
+    unicodedata.lookup(f"GREEK {case} LETTER {name.upper().replace('LAMBDA', 'LAMDA')}"): name
+    for case, names in (("SMALL", _SMALL), ("CAPITAL", _CAPITAL))
+    for name in names.split()
+}
 _ESCAPES = str.maketrans(
     {sign: "\\" + sign for sign in "&%$#_{}"}
     | {sign: f"\\text{name}{{}}" for sign, name in (_NAMED | {"`": "asciigrave"}).items()}
     # After a row's end these would be read as its arguments, and two hyphens as a dash.
     | {sign: f"{{{sign}}}" for sign in "[]*"}
     | {"-": "-{}", "\N{MINUS SIGN}": "$-$", "²": "\\textsuperscript{2}"}
-    | {letter: f"$\\{name}$" for letter, name in _GREEK.items()}
+    | {letter: f"$\\{name}$" for letter, name in _SYMBOLS.items()}
     | dict.fromkeys([*map(chr, range(32)), "\x7f"], " ")
 )
 
 
 def _cell(value: Any) -> str:
     if isinstance(value, Real) and not isinstance(value, bool) and not pd.isna(value):
-        form = ",.0f" if abs(float(value)) >= 10_000 else "d" if isinstance(value, Integral) else ".5g"
+        form = (
+            "d" if isinstance(value, Integral) else ",.0f" if abs(float(value)) >= 10_000 else ".5g"
+        )  # ids stay whole
         value = format(value, form).replace("-", "\N{MINUS SIGN}")
     return "" if pd.isna(value) is True else str(value).translate(_ESCAPES)
 

@@ -74,7 +74,9 @@ def write(table: pd.DataFrame, path: FilePath) -> None:
     counts the rows. For GIS: `ph.write(fit.area_table(), "areas.gpkg")`.
     """
     kind = require_format(path)
-    flat = flattened(table)
+    if not isinstance(table, pd.DataFrame | pd.Series):
+        raise InputError(f"ph.write takes a table, not a {type(table).__name__}. Pass a part, such as .coefficients.")
+    flat = flattened(table := table.to_frame() if isinstance(table, pd.Series) else table)
     if kind in _MAPS and not isinstance(flat, gpd.GeoDataFrame):
         raise InputError(f"This table has no geometry, so it cannot be written to {path}. Use .csv or .parquet.")
     with atomic(path) as scratch:

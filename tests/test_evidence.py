@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import pyhedonic as ph
-from pyhedonic.algebra.evidence import log_orthant
+from pyhedonic.algebra.evidence import Evidence, log_orthant
 
 BANDS = ["lot_wet", "road_wet"]
 
@@ -29,6 +29,20 @@ def test_orthant_integrals_match_the_normal_cdf(seed, size):
     if share > 1e-3:
         found = log_orthant(precision[None], (precision @ mean)[None], positive)
         assert found == pytest.approx(whole + np.log(share), abs=1e-9 if positive.sum() == 1 else 0.04)
+
+
+def test_a_loss_is_supported_by_the_bands_that_make_most_of_it():
+    # A clear discount, a clear lack of one, a band of which nothing is known, and two that always flood together.
+    precision = np.diag([1e4, 1e6, 1e-3, 1e3, 1e3])
+    precision[3, 4] = precision[4, 3] = 999.9
+    found = Evidence(precision[None], (precision @ [0.05, 0, 0, 0.1, 0.1])[None], only_discounts=True)
+    assert [np.flatnonzero(marks).tolist() for marks in found.supported_sets] == [[0], [3, 4]]
+    assert found.bayes_factor(np.array([True, True, False, False, False])) < 100
+    cases = {
+        (5, 1, 0, 0, 0): True, (0.01, 0, 5, 0, 0): False, (0, 1, 0, 0, 0): False, (0, 0, 1, 2, 2): True,
+        (0, 0, 0, 2, 0): False, (0, 0, 9, 2, 2): False, (0, 0, 0, 0, 0): True,
+    }  # fmt: skip
+    assert found.supports(np.array(list(cases))).tolist() == list(cases.values())
 
 
 def weak_market():
@@ -118,6 +132,7 @@ def test_shuffled_exposure_gets_upper_bounds_alone(log, tmp_path):
     each, wet = ph.flood.property_losses(fit), fit.problem.exposure.any(axis=1)
     assert each["loss"][wet].isna().all() and (each["loss_lower"] == 0).all() and each["value"].notna().all()
     assert not np.isfinite(ph.plots.flood_curves(fit).axes[0].lines[0].get_ydata()).any()
+    assert ph.tables.journal(fit).loc["\N{GREEK SMALL LETTER GAMMA}, lot_wet"].str[:1].tolist() == ["", "<"]
     assert "do not support one" in ph.report(fit, tmp_path / "report.html").read_text()
     fit.save(tmp_path / "shared.nc", sales=False)
     homes = coast().sales

@@ -68,16 +68,34 @@ def test_the_journal_table():
     assert means.loc["DIC, marginal", "small"].endswith(f"{abs(fits['small'].dic()['dic'].sel(kind='marginal')):.1f}")
     reml = ph.tables.journal({"a": fitted("multilevel"), "b": fitted("mesf")}, "reml")
     assert reml.loc["x1", ("a", "estimate")].endswith("***") and reml.loc["Eigenvectors", ("a", "estimate")] == ""
-    assert not ph.tables.journal(fitted("flood")).loc["discount: lot_wet"].str.contains("*", regex=False).any()
+    assert (
+        not ph.tables.journal(fitted("flood"))
+        .loc["\N{GREEK SMALL LETTER GAMMA}, lot_wet"]
+        .str.contains("*", regex=False)
+        .any()
+    )
+
+
+def test_a_journal_table_of_other_responses_and_other_sales():
+    logs, levels = sketch("log(price) ~ x1"), sketch("price ~ x1")
+    table = ph.tables.journal({"a": logs, "b": levels}, "reml").xs("estimate", axis=1, level=1)
+    assert table.loc["Response"].tolist() == ["log(price)", "price"] and "AIC" not in table.index
+    part = awkward("multilevel").but(formula="log(price) ~ x1", sales=awkward("multilevel").sales[:200]).sketch()
+    both, alone = ph.tables.journal({"all": logs, "part": part}), ph.tables.journal({"part": part})
+    pd.testing.assert_frame_equal(both["part"], alone["part"])
 
 
 def test_latex_keeps_text_as_text(tmp_path):
     fits = {WICKED: sketch("log(price) ~ x1 + kind | z1", "hsar")}
     tables = [ph.tables.journal(fits), ph.tables.descriptives(fits[WICKED]), ph.compare(fits).T.head(3)]
     tables += [pd.DataFrame({"a": ["[1]", "*b", "two\n\nlines", None], "b": [1e-9, -2, np.nan, 123456.7]})]
+    tables += [pd.DataFrame({"≥ Δ λ": [36005000200]}, pd.Index([10458], name="zip"))]
     for k, table in enumerate(tables):
         ph.write(table, tmp_path / f"table{k}.tex")
     assert r"\input" not in (text := (tmp_path / "table0.tex").read_text("utf-8")) and text.count(r"\midrule") == 2
+    assert "10458 & 36005000200" in (tmp_path / "table4.tex").read_text("utf-8")
+    with pytest.raises(ph.InputError, match="takes a table"):
+        ph.write(ph.tables.reml(fitted("multilevel")), tmp_path / "reml.tex")
     if not (shutil.which("pdflatex") and shutil.which("pdftotext")):
         pytest.skip("Compiling needs pdflatex and pdftotext.")
     body = "\n\n".join(rf"\noindent\input{{table{k}}}" for k in range(len(tables)))
@@ -94,6 +112,10 @@ def test_a_price_per_area_is_compared_on_the_scale_of_the_price():
     table, sales = ph.compare(fits), fits["log(price)"].problem.design.sales
     assert table.loc["log(price)", "elpd_loo"] == pytest.approx(table.loc["log(price / size)", "elpd_loo"], abs=1)
     assert table.loc["log(price / size)", "dic_complete_diff"] < 3
+    thousands = ph.compare(
+        {left: sketch(f"log({left}) ~ x1 + log(size)") for left in ("price / 1000", "price / 1000 / size")}
+    )
+    np.testing.assert_allclose(thousands["elpd_loo"], table.loc["log(price)", "elpd_loo"], atol=1)
     for left, stretch in {"log(price / size)": sales["price"], "I(price / size)": sales["size"]}.items():
         assert table.loc[left, "elpd_loo"] == pytest.approx(fits[left].loo().elpd - np.log(stretch).sum())
 

@@ -125,6 +125,63 @@ def test_awkward_tables_need_no_tuning(change):
     assert roll.index.equals(sales.index) and np.log(roll["median"] / sales["truth"].to_numpy()).abs().median() < 0.25
 
 
+def test_marks_and_words_among_the_sales_are_gaps():
+    sales = county()[:500].astype({"living area": object, "price": object, "date": str})
+    sales.loc[:59, "living area"], sales.loc[60:64, "built"], sales.loc[65, "built"] = "irregular", 0, 9999
+    sales.loc[70, "price"], sales.loc[71, "date"], sales.loc[80:120, "side"] = "exempt", "2019-02-30", None
+    fit = valued(sales, area="side")
+    assert fit.set_aside["reason"][[70, 71]].tolist() == ["'price' is not a number", "'date' is not a date"]
+    used = fit.problem.design.sales
+    assert "log(clip(`living area`" in fit.formula and used["built"].between(1900, 2022).all() and len(used) > 490
+    assert (used["side"].loc[80:120] == county()["side"][used.loc[80:120].index]).mean() > 0.9
+    roll = ph.valuation.roll(fit, parcels(3).assign(built=[0, 9999, 1950]), AS_OF)
+    assert roll["filled"].tolist() == [True, True, False]
+
+
+def test_an_impossible_date_in_a_file_spoils_only_its_row(tmp_path):
+    sales = county()[:40].assign(date=lambda rows: rows["date"].dt.strftime("%m/%d/%Y"))
+    sales.loc[[0, 1], "date"], sales.loc[2, "price"] = ["0000-00-00", "02/30/2019"], -5
+    sales.loc[3, "date"] = "01/13/2005"
+    sales.to_csv(tmp_path / "a.csv", index=False)
+    found = ph.valuation.adjust(model(), ph.read(tmp_path / "a.csv", columns=list(sales.columns)))
+    assert found["status"].tolist()[:3] == ["date is not a date", "date is not a date", "price is not positive"]
+    assert found["adjusted"].isna().tolist() == [True] * 3 + [False] * 37
+    assert "date is out of range" in found["status"].iloc[3]
+    np.testing.assert_allclose(found["factor"][4:], ph.valuation.adjust(model(), county()[4:40])["factor"])
+
+
+@pytest.mark.parametrize("count", [500, 1500])
+def test_finished_houses_are_not_valued_as_the_lots_that_were_sold(count):
+    sales = ph.datasets.lucas_county()[0]
+    fit = valued(sales.sample(count, random_state=1), columns=["living_area", "lot_size", "year_built", "baths"])
+    homes = sales.query("year_built == 1996 and year == 1997")
+    for built in (1996, 1997):
+        roll = ph.valuation.roll(fit, homes.assign(year_built=built), "1999-01-01")
+        assert 0.6 < (roll["median"] / homes["price"]).median() < 1.4
+
+
+def test_a_parcel_in_a_low_step_says_so():
+    roll = ph.valuation.roll(model(), parcels(2).assign(built=[2020, 1990]), "2019-06-01")
+    assert "built puts it among sales at 2" in roll["status"].iloc[0] and roll["status"].iloc[1] == "ok"
+
+
+def test_new_areas_are_valued_with_gaps_and_without_the_sales(tmp_path):
+    fit = valued(county()[:400].drop(columns=["lon", "lat"]), area="side")
+    homes = parcels(20).assign(side="north", baths=[np.nan, *[2] * 19])
+    assert ph.valuation.roll(fit, homes)["status"].iloc[0] == "baths is missing; side has a new level"
+    fit.save(tmp_path / "a.nc", sales=False)
+    pd.testing.assert_frame_equal(*(ph.valuation.roll(f, homes[1:]) for f in (ph.load(tmp_path / "a.nc"), fit)))
+
+
+def test_blank_groups_are_passed_over_and_fitted_sales_are_no_holdout(tmp_path):
+    new = county(1500, seed=2)[:300].assign(ward=np.resize(["a", "b", None], 300))
+    found, expected = (ph.valuation.index(model(), "ward", homes=rows, every="year") for rows in (new, new.dropna()))
+    pd.testing.assert_frame_equal(found, expected)
+    assert "ward (none)" in ph.valuation.report(model(), tmp_path / "a.html", holdout=new, by="ward").read_text()
+    with pytest.raises(ph.InputError, match="held-out sales were fitted"):
+        ph.valuation.report(model(), tmp_path / "a.html", holdout=county()[:100])
+
+
 def test_mistakes_are_named():
     sales = county()[:200]
     for options, words in [
@@ -309,9 +366,11 @@ def test_any_stock_model_can_be_saved_without_its_sales(name, tmp_path):
 
 def test_effects_of_single_sales_are_not_handed_over(tmp_path):
     given = awkward("hedonic")
-    fit = given.but(formula="log(price) ~ re(parcel)", sales=given.sales.assign(parcel=np.arange(280) % 250)).sketch()
-    with pytest.raises(ph.InputError, match="would give it away"):
-        fit.save(tmp_path / "a.nc", sales=False)
+    sales = given.sales.assign(parcel=np.arange(280) % 250)
+    by_term = given.but(formula="log(price) ~ re(parcel)", sales=sales).sketch()
+    for fit in (by_term, ph.fit("multilevel", "log(price) ~ x1", sales, area="parcel", method="laplace", seed=1)):
+        with pytest.raises(ph.InputError, match="would give it away"):
+            fit.save(tmp_path / "a.nc", sales=False)
 
 
 @given(st.integers(0, 1000), st.sampled_from([1.5, 3]))
@@ -408,6 +467,10 @@ def test_the_whole_job_on_the_command_line(tmp_path):
     assert len(command("index", "fit.nc", "--by", "side", "--homes", "parcels.csv", "--every", "year")) == 8
     succeed("valuation", "adjust", "fit.nc", "sales.csv", "--out", "adjusted.csv", folder=tmp_path)
     assert len(command("ratio-study", "adjusted.csv", "--value", "adjusted", "--by", "side,wall", "--trim", 3)) == 7
+    pd.DataFrame({"price": [10, 20, 30, None], "median": 1, "predicted_median": [10, 20, 30, 5]}).to_csv(
+        tmp_path / "roll.csv", index=False
+    )
+    assert command("ratio-study", "roll.csv").loc[0, ["n", "median_ratio"]].tolist() == [3, 1]
     succeed("valuation", "report", "fit.nc", "--parcels", "parcels.csv", "--out", "report.html", folder=tmp_path)
     succeed("valuation", "share", "fit.nc", "--out", "shared.nc", folder=tmp_path)
     assert "sales=False" in run("valuation", "screen", "shared.nc", folder=tmp_path).stderr

@@ -71,8 +71,31 @@ class Evidence:
         log_factor = special.logsumexp(discounts - self._fitted) - special.logsumexp(none - self._fitted)
         return MOST if log_factor > np.log(MOST) else float(np.exp(log_factor))
 
-    def supports(self, moved: Array) -> Array:
-        """For each row of marks: whether a discount from those bands may be given as an estimate."""
-        patterns, which = np.unique(moved, axis=0, return_inverse=True)
-        found = [not (self.only_discounts and row.any()) or self.bayes_factor(row) >= ENOUGH for row in patterns]
-        return np.array(found)[which.ravel()]
+    @cached_property
+    def supported_sets(self) -> list[Array]:
+        """Marks on each band that is supported alone, and on each smallest set of the others that is so together."""
+        singles = np.eye(self.pull.shape[1], dtype=bool)
+        factors = np.array([self.bayes_factor(one) for one in singles])
+        found, left = list(singles[factors >= ENOUGH]), factors < ENOUGH
+        weakest_first = singles[np.argsort(factors)]
+        together = left
+        while together.sum() > 1:
+            if self.bayes_factor(together) < ENOUGH:
+                together = together & ~next(one for one in weakest_first if (one & together).any())
+                continue
+            for one in weakest_first:  # a band of which the sales say nothing must not ride along
+                if self.bayes_factor(together & ~one) >= ENOUGH:
+                    together = together & ~one
+            found.append(together)
+            together = left = left & ~together
+        return found
+
+    def supports(self, parts: Array) -> Array:
+        """Whether each row's discount may be given as an estimate, from the size of each band's part in it.
+
+        At least half must come from supported bands. Those of a set count only where they all have a part.
+        """
+        if not self.only_discounts:
+            return np.ones(len(parts), dtype=bool)
+        credited = sum(parts[:, own].sum(axis=1) * parts[:, own].all(axis=1) for own in self.supported_sets)
+        return np.asarray(credited >= parts.sum(axis=1) / 2)

@@ -184,7 +184,7 @@ def screen(saved: OneSaved, count: int = 50, out: Out = None) -> None:
 def ratio_study(
     table: Annotated[str, Argument(help="A file with prices and values.")],
     price: Annotated[str, Option(help="The column of prices.")] = "price",
-    value: Annotated[str, Option(help="The column of values.")] = "median",
+    value: Annotated[str | None, Option(help="The column of values; by default, the latest roll's.")] = None,
     by: Annotated[list[str] | None, Option(help="Columns to group by.")] = None,
     trim: Annotated[
         float | None, Option(help="Leave out ratios this many IQRs beyond the quartiles: 1.5 or 3.")
@@ -198,8 +198,13 @@ def ratio_study(
 
     common.require_table_output(out, table)
     groups = common.split(by)
-    rows = common.read(table, groups, [price, value], decimal=decimal, encoding=encoding)
+    values = [value] if value else ["predicted_median", "median"]
+    rows = common.read(table, groups, [price, *values], decimal=decimal, encoding=encoding)
+    value = next((name for name in values if name in rows), values[-1])
     require_columns(rows, [price, value, *groups], "rows")
+    if (unpaired := rows[[price, value]].isna().any(axis=1)).any() and not unpaired.all():  # as most of a roll is
+        common.say(f"{unpaired.sum():,} rows have no {price!r} or no {value!r}, and are not counted.")
+        rows = rows[~unpaired]
     common.emit(ph.accuracy.ratio_study(rows[price], rows[value], rows[groups] if groups else None, trim=trim), out)
 
 

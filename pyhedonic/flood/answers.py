@@ -113,9 +113,13 @@ class _Valuation:
             shares[:, k] = columns.shares(table, [name], "properties")[:, 0]
         return self.problem.checked_shares(shares)
 
-    def supported(self, moved: Array) -> Array:
-        """For each row of marks on the bands in which the water moves."""
-        return self.evidence.supports(moved) if self.evidence else np.ones(len(moved), dtype=bool)
+    def parts(self, scenario: Array, baseline: Array) -> Array:
+        """For each row and band, about how much of the loss is that band's."""
+        gamma, a, b = (self.draws[name].mean(axis=1) for name in ("gamma", "shape_a", "shape_b"))
+        return np.abs(gamma * (kumaraswamy(scenario, a, b) - kumaraswamy(baseline, a, b))) * self.size[:, None]
+
+    def supported(self, parts: Array) -> Array:
+        return self.evidence.supports(parts) if self.evidence else np.ones(len(parts), dtype=bool)
 
     def comparer(self, scenario: Array, baseline: Array) -> Callable[[Array], tuple[Array, Array, Array]]:
         """A function from rows to their value under the scenario, their loss, and their fractional discount."""
@@ -130,7 +134,10 @@ class _Valuation:
     def _discount(self, draws: Draws, shares: Array) -> Array:
         return self.problem.discount(draws, shares if shares.any() else shares[:1])
 
-    def totals(self, scenario: Array, baseline: Array, by: str | Sequence[str] | None) -> xr.Dataset:
+    def totals(
+        self, scenario: Array, baseline: Array, by: str | Sequence[str] | None, judged: Array | None = None
+    ) -> xr.Dataset:
+        """Whether they are supported is judged by their own `parts`, unless others are given."""
         names = columns.names(by)
         levels = self.problem.design.areas.levels
         # A boundary is known by its full path, as its own id may repeat under other parents.
@@ -149,7 +156,8 @@ class _Valuation:
                 add_by_area(total, group[rows][order], part[order])
         sums = {"value": value, "loss": loss, "discount": loss / (value + loss)}
         attrs = {"units": " x ".join([self.response.name, *columns.names(self.problem.floor_area)])}
-        supported = self.supported(pd.DataFrame(scenario != baseline).groupby(group).any().to_numpy())
+        judged = self.parts(scenario, baseline) if judged is None else judged
+        supported = self.supported(pd.DataFrame(judged).groupby(group).sum().to_numpy())
         if labels is None:
             whole = {name: with_chains(values[0], self.posterior) for name, values in sums.items()}
             return xr.Dataset(whole, {"supported": supported[0]}, attrs)
@@ -212,18 +220,21 @@ def losses(
     """
     valuation = _Valuation(fit, properties, thin)
     before = valuation.exposures(baseline)
-    if isinstance(scenario, list | tuple) != (probabilities is not None):
+    if (np.ndim(scenario) == 1) != (probabilities is not None):
         raise InputError("A list of scenarios and their `probabilities` go together. Give both, or one scenario.")
     if probabilities is None:
         return valuation.totals(valuation.exposures(cast(Scenario, scenario)), before, by)
     floods = [valuation.exposures(one) for one in cast(Sequence[Scenario], scenario)]
     weights = _shares_of_years(probabilities, floods, exclusive)
-    each = xr.concat([valuation.totals(flood, before, by) for flood in floods], "scenario", coords=["supported"])
+    judged = np.sum([w * valuation.parts(flood, before) for w, flood in zip(weights, floods, strict=True)], axis=0)
+    each = xr.concat(
+        [valuation.totals(flood, before, by, judged) for flood in floods],
+        "scenario",
+        coords="minimal",
+        compat="override",
+    )
     expected = each[["loss", "discount"]].weighted(xr.DataArray(weights, dims="scenario")).sum("scenario")
-    yearly = expected.rename(loss="yearly_loss", discount="yearly_discount").assign_attrs(each.attrs)
-    # A scenario that leaves a group dry has no say in whether its loss is supported.
-    wet = (each["loss"] != 0).any(SAMPLE)
-    return yearly.assign_coords(supported=(each["supported"] & wet).any("scenario") | ~wet.any("scenario"))
+    return expected.rename(loss="yearly_loss", discount="yearly_discount").assign_attrs(each.attrs)
 
 
 @of_one_fit
@@ -239,7 +250,7 @@ def property_losses(
     """As `losses`, for each row: the median `value`, `loss` and `discount`, each with `_lower` and `_upper`."""
     valuation = _Valuation(fit, properties, thin)
     after, before = valuation.exposures(scenario), valuation.exposures(baseline)
-    compare, supported = valuation.comparer(after, before), valuation.supported(after != before)
+    compare, supported = valuation.comparer(after, before), valuation.supported(valuation.parts(after, before))
 
     def summarise(rows: Array) -> Array:
         value, *losses = (interval(part, prob) for part in compare(rows))

@@ -116,6 +116,8 @@ def exposure(
     flooded = _shapes(zones, "flood zones", crs, 2)
     if (cumulative or wide) and not by:
         raise InputError("`cumulative` and `wide` need `by`: the column of the zones with the return period or depth.")
+    if by and not len(zones):
+        raise InputError(f"There are no flood zones, and so no values of {by!r}. Check the filter that selected them.")
     if cumulative and by:
         columns.require_numeric(columns.complete(zones, [by], "flood zones")[by])
     codes, scenarios = (

@@ -146,7 +146,7 @@ def complete(
         if like[name].dtype.kind in "biuf":
             require_numeric(chosen[name])
         elif like[name].dtype.kind == "M" and chosen[name].dtype.kind != "M":
-            raise InputError(f"{name!r} must hold dates, as when fitted. Convert it with pandas.to_datetime.")
+            raise InputError(f"{name!r} must hold dates, as when fitted. {kinds.AS_DATES}")
     return chosen
 
 

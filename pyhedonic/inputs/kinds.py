@@ -14,6 +14,8 @@ from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, some
 from pyhedonic.inputs import ids
 
+# Not pandas.to_datetime, which takes a spreadsheet's day numbers and plain years for nanoseconds.
+AS_DATES = "Write them as text such as 2019-03-31; in a spreadsheet, format the column as dates."
 _ISO_DATE = r"\s*\d{4}([-/])\d\d\1\d\d(?:[ T]\d\d:\d\d.*)?\s*"
 # What follows a time of day. The zone is dropped, not converted: the local date is the date of the sale.
 TIME_ZONE = r"(:\d\d(?:\.\d+)?(?: ?[AaPp][Mm])?) ?(?:Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)\s*$"

@@ -113,8 +113,10 @@ class Response:
         match self.core:
             case ast.BinOp(left=left, op=ast.Div(), right=right):
                 if set(self.expression.columns(left)).isdisjoint(self.expression.columns(right)):
+                    factor, shift, bare = _peel_affine(left)
+                    factor, left = (1.0, left) if shift else (factor, bare)
                     above, below = (np.asarray(self.expression.evaluate(side, table), float) for side in (left, right))
-                    return above, np.broadcast_to(below, len(table))
+                    return above, np.broadcast_to(below / factor, len(table))
         return self.quantity(table), np.ones(len(table))
 
     @property

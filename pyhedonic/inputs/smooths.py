@@ -233,8 +233,7 @@ def pairs(*data: Any, _state: State) -> Array:
 def require_dates(column: pd.Series) -> Array:
     if column.dtype.kind != "M":
         raise InputError(
-            f"{column.name!r} must hold dates, but holds {some(column.unique(), most=3)}. Convert it with "
-            "pandas.to_datetime."
+            f"{column.name!r} must hold dates, but holds {some(column.unique(), most=3)}. {kinds.AS_DATES}"
         )
     return kinds.days(column).to_numpy()
 

@@ -306,7 +306,7 @@ class AreaEquations(Problem):
         return change
 
     def _outer_effects(self, draws: Draws) -> list[Array]:
-        return [draws["u_outer"][span] for span in self.collapsed.spans[: len(self.outer)]]
+        return np.split(draws["u_outer"], np.cumsum([units[-1] + 1 for units in self.outer], dtype=int))[:-1]
 
     def split(self, draws: Draws) -> tuple[Array, Array]:
         """alpha less its outer levels and the mean outside any spatial filter, and the mean inside it."""

@@ -157,12 +157,14 @@ class Column:
 
 
 def _words(cells: pd.Series) -> np.ndarray:
-    """The cells with no digit, if they are few."""
+    """The cells with no digit, or with a date that no calendar has, if they are few."""
     codes, distinct = pd.factorize(cells.fillna(""))
     text = pd.Series(distinct, dtype="string").str.strip()
     words = ~(
         text.isin(MISSING) | text.str.contains(rf"\d|^(?:{_CURRENCY})? *-$") | text.str.lower().isin(["true", "false"])
     )
+    dated = text[text.str.fullmatch(r"\d{4}([/-])\d\d?\1\d\d?|\d\d?([/.-])\d\d?\2\d{4}")].astype(object)
+    words[dated.index] = pd.to_datetime(dated, format="mixed", errors="coerce").isna()
     rows = words.to_numpy(dtype=bool)[codes]
     return rows & (rows.mean() < 0.2)
 

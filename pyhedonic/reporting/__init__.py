@@ -40,8 +40,8 @@ def _floods(fit: Fit) -> Iterator[Item]:
         yield Item(
             "note",
             f"This model's prior admits only discounts, and the sales do not support one from "
-            f"{', '.join(fit.unsupported)}. Whatever rests on those alone has an upper bound and no estimate. A total "
-            "that is supported includes their part, and so leans high.",
+            f"{', '.join(fit.unsupported)}. A loss that comes mostly from those has an upper bound and no estimate, "
+            "unless they are supported together. Any other includes their part, and so leans high.",
         )
     yield page.picture(plots.flood_curves(fit), "The discount from each band, by flooded share")
     yield page.picture(plots.discounts(fit), "The spread of discounts over the sales")

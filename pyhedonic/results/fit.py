@@ -433,6 +433,7 @@ class Fit:
     def describe(self) -> list[str]:
         """What was fitted to what, in a few lines."""
         design, checks, bounded = self.problem.design, self.diagnostics, ", ".join(self.unsupported)
+        untested = bool(self.problem.bands) and not self.has_stock_equations
         program = f" (from {self.model.stan_file})" if self.model.stan_file else ""
         size = f"{len(design.y):,} sales" if self.has_sales else "sales withheld"
         if len(design.areas) > 1:
@@ -448,6 +449,7 @@ class Fit:
             "; ".join([size, *self.problem.facts, run]),
             *self.notes,
             *[f"The sales do not support a discount from {bounded}: only upper bounds are given."] * bool(bounded),
+            *["No Bayes factor tests this program's discounts: that needs same_equations=True."] * untested,
         ]
 
     def __repr__(self) -> str:

@@ -175,8 +175,10 @@ def _anderson_darling(values: Array) -> dict[str, float]:
     """With the mean and sd estimated; the p-value is D'Agostino and Stephens' (1986) approximation."""
     n, z = len(values), np.sort(values - values.mean()) / values.std(ddof=1)
     statistic = -n - np.mean((2 * np.arange(n) + 1) * (special.log_ndtr(z) + special.log_ndtr(-z[::-1])))
-    a = min(statistic * (1 + 0.75 / n + 2.25 / n**2), 13)
-    if a < 0.34:
+    a = statistic * (1 + 0.75 / n + 2.25 / n**2)
+    if a > 13:  # where the approximation ends, at 5e-31
+        p = 0.0
+    elif a < 0.34:
         p = 1 - np.exp(-13.436 + 101.14 * a - 223.73 * a**2 if a < 0.2 else -8.318 + 42.796 * a - 59.938 * a**2)
     else:
         p = np.exp(0.9177 - 4.279 * a - 1.38 * a**2 if a < 0.6 else 1.2937 - 5.709 * a + 0.0186 * a**2)

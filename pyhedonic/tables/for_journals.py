@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from pyhedonic.errors import require_choice
+from pyhedonic.errors import InputError, require_choice
+from pyhedonic.flood.answers import evidence
 from pyhedonic.inputs import columns
 from pyhedonic.results import summary
 from pyhedonic.results.arguments import Fits, by_name, of_one_fit
@@ -48,7 +49,7 @@ def _label(row: str, fit: Fit) -> str:
     if name.removesuffix("2") in _SQUARED:
         return _SQUARED[name.removesuffix("2")] + f", {inside}" * bool(inside)
     forms = {"beta": "{}", "theta": "lag({})", "noise_beta": "noise: {}", "gamma": "{}"}
-    form = (forms | ({"gamma": "discount: {}"} if fit.problem.bands else {})).get(name)
+    form = (forms | ({"gamma": "γ, {}"} if fit.problem.bands else {})).get(name)  # noqa: RUF001
     return form.format(inside) if form else _LABELS.get(row, row)
 
 
@@ -61,8 +62,20 @@ def _posterior(fit: Fit, prob: float, digits: int) -> Cells:
             name == "gamma" and not getattr(fit.problem, "only_discounts", False)
         )
         interval = f"[{_number(lower, digits)}, {_number(upper, digits)}]"
+        interval = f"< {_number(upper, digits)}" if np.isnan(mean) else interval
         cells[_label(str(row), fit)] = _number(mean, digits) + "*" * bool(is_signed and lower * upper > 0), interval
+    if fit.evidence:
+        for band, factor in evidence(fit)["bayes_factor"].items():
+            cells[f"Bayes factor, {band}"] = "> 1,000" if factor > 1000 else _number(factor, 1), ""
     return cells
+
+
+def _criteria(named: dict[str, Fit]) -> tuple[pd.DataFrame, bool]:
+    """Also whether they are on one scale, as they are unless the fits have different sales."""
+    try:
+        return compare(named), True
+    except InputError:
+        return pd.concat([compare({name: fit}) for name, fit in named.items()]), False
 
 
 def _likelihood(fit: Fit, digits: int) -> Cells:
@@ -102,6 +115,9 @@ def journal(
     "posterior" gives means and intervals, with a star where a coefficient's excludes zero, and then the criteria of
     `ph.compare`. "reml" gives estimates and standard errors, with a star each for p under 0.05, 0.01 and 0.001, and
     then the likelihood's statistics. Terms to `indicate`, such as "C(month)", only say "Yes", as smooths do.
+
+    Where the responses differ, a row names them, and "reml" leaves out the likelihoods, which would not compare.
+    A flood discount that the sales do not support has only the interval's upper end.
     """
     require_choice("method", method, ("posterior", "reml"))
     named, indicate = by_name(fits), columns.names(indicate)
@@ -109,22 +125,28 @@ def journal(
     for term in indicate:
         require_choice("indicate", term, {":".join(t): 0 for d in designs for t in (*d.X.terms, *d.area_terms.terms)})
     heads = ["mean", f"{100 * prob:g}% interval"] if method == "posterior" else ["estimate", "(se)"]
-    criteria = compare(named) if method == "posterior" else pd.DataFrame()
+    criteria, on_one_scale = _criteria(named) if method == "posterior" else (pd.DataFrame(), False)
+    mixed = len({design.formula.response.expression.text for design in designs}) > 1
     estimates: dict[str, pd.DataFrame] = {}
     feet: dict[str, pd.DataFrame] = {}
     for name, fit in named.items():
         design, vectors = fit.problem.design, len(fit.problem.axes().get("delta", ("", []))[1])
         counts = {"Sales": len(design.y), "Areas": len(design.areas) * (len(design.areas) > 1), "Eigenvectors": vectors}
         foot = {label: (f"{count:,}", "") for label, count in counts.items() if count}
+        if mixed:
+            foot["Response"] = design.formula.response.expression.text, ""
         if method == "posterior":
             cells, own = _posterior(fit, prob, digits), criteria.loc[name].dropna()
             foot["LOO elpd (se)"] = _number(own["elpd_loo"], 1), f"({_number(own['elpd_se'], 1)})"
             foot |= {label: (_number(own[key], 1), "") for key, label in _CRITERIA.items() if key in own}
+            if mixed and on_one_scale:
+                foot["Scale of the criteria"] = "the price's", ""
             if fit.diagnostics.approximate or not fit.diagnostics.ok:
                 foot["Caution"] = "Laplace" if fit.diagnostics.approximate else "failed checks", ""
         else:
             cells, own = _likelihood(fit, digits), reml(fit).statistics
-            foot |= {label: (_number(own[key], 3 if "r2" in key else 1), "") for key, label in _STATISTICS.items()}
+            shown = {key: label for key, label in _STATISTICS.items() if "r2" in key or not mixed}
+            foot |= {label: (_number(own[key], 3 if "r2" in key else 1), "") for key, label in shown.items()}
         for tables, rows in ((estimates, _with_categories(cells, fit, indicate)), (feet, foot)):
             tables[name] = pd.DataFrame.from_dict(rows, orient="index", columns=heads)
     table = pd.concat([joined(estimates), joined(feet)]).fillna("").rename_axis("term")

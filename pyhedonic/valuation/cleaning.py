@@ -25,6 +25,32 @@ def _far(values: Array, least: float = 0.0) -> Array:
     return np.abs(values - (low + high) / 2) > 5 * max(high - low, least)
 
 
+def no_year(values: pd.Series, sold: pd.Series) -> Array:
+    """Where a column of years has a mark such as 9999."""
+    low, high = sold[sold > 0].quantile([0.02, 0.95])
+    return ((values > 2200) & (low > 1500 and 1930 < high < 2100)).to_numpy()
+
+
+def _read(found: Triage, name: str, labels: pd.Index, is_date: bool) -> None:
+    """Text that is mostly numbers or dates becomes those, with gaps for the rest. A few codes stay levels."""
+    column = found.table[name]
+    words = column.dropna()
+    if is_date:
+        dates = pd.to_datetime(column.astype(str), format="ISO8601", errors="coerce")
+        if dates.notna().sum() > 0.8 * len(words):
+            found.add(name, "is not a date", dates.isna())
+            found.table[name] = kinds.stored(dates)
+        return
+    numeric = columns.looks_numeric(words)
+    if not len(words) or words.str.match(r"0\d").any() or numeric.mean() <= (0.5 if words.nunique() > 20 else 0.9):
+        return
+    numbers = pd.to_numeric(column, errors="coerce")
+    if (punctuated := (numbers.isna() & column.notna() & columns.looks_numeric(column)).to_numpy()).any():
+        columns.require_numeric(column.set_axis(labels)[punctuated])
+    found.add(name, "is not a number", numbers.isna())
+    found.table[name] = numbers
+
+
 @dataclass
 class Sales:
     """`table` has every row, on its position. `reasons` is empty for those in use. `columns` describe the homes."""
@@ -72,11 +98,28 @@ class Sales:
         if self.place or len(self.columns) > 3:  # or else like homes would pass for one
             self.set_aside(rows.index[rows.duplicated()], "the sale is a duplicate")
 
+    def _fill_areas(self, gaps: columns.Faults) -> columns.Faults:
+        """A sale with coordinates and no area gets that of the nearest sale. The gaps that are left."""
+        lacking, placed = np.any([*gaps.values()], axis=0), self.table[self.place].notna().all(axis=1).to_numpy()
+        donors, filled = self.table[placed & ~lacking], placed & lacking
+        if not (filled.any() and len(donors)):
+            return gaps
+        like = Likeness(donors[self.place], np.zeros(len(donors)), None)
+        nearest = like.nearest(self.table.loc[filled, self.place], np.arange(1))[:, 0]
+        for level in self.levels:
+            self.table.loc[filled, level] = donors[level].iloc[nearest].array
+        described = columns.describe({f"{self.levels[-1]!r} is missing": filled}, self.labels)
+        self.notes.append(f"Filled from the nearest sale: {described}.")
+        return {level: rows & ~filled for level, rows in gaps.items()}
+
     def _fill(self) -> None:
         """Each gap gets the middle or the commonest value among like homes nearby."""
         for name in list(self.columns):
             column = self.table[name]
-            if column.dtype.kind in "if" and (column > 0).mean() > 0.9 and (column <= 0).sum() < len(column) / 200:
+            if column.dtype.kind in "if" and (marked := no_year(column, column)).any():
+                self.table[name] = column = column.mask(marked)
+            few = max(10, len(column) / 200)
+            if column.dtype.kind in "if" and (column.dropna() > 0).mean() > 0.9 and (column <= 0).sum() < few:
                 low, middle = column[column > 0].quantile([0.01, 0.5])
                 if low > middle / 20 and middle > 20:  # a size or a year, for which a zero stands for a gap
                     self.table[name] = column.mask(column <= 0)
@@ -97,7 +140,7 @@ class Sales:
             which = _DONORS // 2 if rows[name].dtype.kind in "ifM" else commonest
             self.table.loc[lacking.index, name] = values[chosen[np.arange(len(lacking)), which]]
         if gaps:
-            faults = {f"{name!r} is missing": gap for name, gap in gaps.items()}
+            faults = {f"{name!r} is missing or unusable": gap for name, gap in gaps.items()}
             self.notes.append(f"Filled from like homes nearby: {columns.describe(faults, self.labels[rows.index])}.")
 
     @classmethod
@@ -127,19 +170,24 @@ class Sales:
         found = Triage(pd.DataFrame(given[everything]).reset_index(drop=True))
         for name in everything:
             found.convert(name, None)
-            found.table[name] = column = kinds.plain(found.table[name], is_id=name in ids)
-            words = column.dropna() if name not in ids and kinds.is_text(column) else column[:0]
-            if len(words) and columns.looks_numeric(words).mean() > 0.9 and not words.str.match(r"0\d").any():
-                if (unread := pd.to_numeric(column, errors="coerce").isna() & column.notna()).any():
-                    columns.require_numeric(column.set_axis(given.index)[unread.to_numpy()])
-                found.table[name] = pd.to_numeric(column)
+            found.table[name] = kinds.plain(found.table[name], is_id=name in ids)
+            if name not in ids and kinds.is_text(found.table[name]):
+                _read(found, name, given.index, name == date)
         table = found.table
         for name in (price, *place):
             columns.require_numeric(table[name])
         days = require_dates(table[date])
         result = cls(table, given.index, price, date, place, levels, parcel, own, np.full(len(table), "", dtype=object))
-        faults = {f"{name!r} is missing": found.gaps[name] for name in (price, date, *place)} | outside
-        faults |= {f"{level!r} is missing": found.gaps[level] for level in levels}
+        faults = {
+            f"{name!r} {words}": rows
+            for name in (price, date, *place)
+            for words in ("is missing", "is not a number", "is not a date")
+            if (rows := found.faults.get(f"{name} {words}")) is not None
+        } | outside
+        gaps = {level: found.gaps[level] for level in levels}
+        if place and levels and areas is None:
+            gaps = result._fill_areas(gaps)
+        faults |= {f"{level!r} is missing": rows for level, rows in gaps.items()}
         faults[f"{price!r} is not positive"] = table[price].to_numpy() <= 0
         for reason, rows in faults.items():
             result.set_aside(rows, reason)

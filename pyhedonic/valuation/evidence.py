@@ -33,7 +33,7 @@ def comparables(fit: Fit, home: pd.DataFrame | pd.Series, as_of: Any = None, cou
     """
     require_valuation(fit, "A search for comparables")
     design, date, home = fit.problem.design, valuation_date(fit, as_of), one_home(home)
-    prices = design.formula.response.invert(design.y)
+    prices = design.formula.response.quantity(design.sales)
     like, subject = likeness(fit, design.sales, prices, dates=True), stand_ins(fit, home, date)[:1]
     chosen = like.nearest(subject, np.arange(min(require_count("count", count, 1, 1000), len(prices))))[0]
     sales, value = design.sales.iloc[chosen], roll(fit, home, date)["median"].iloc[0]
@@ -63,7 +63,7 @@ def screen(fit: Fit, count: int = 50) -> pd.DataFrame:
     found = np.empty((2, len(design.y)))
     found[:, design.order] = np.hstack(list(in_threads(work, problem.sale_blocks(draws))))
     worst = np.lexsort((-np.abs(found[1]), found[0]))[: require_count("count", count, 1, 10**8)]
-    sales, price = design.sales.iloc[worst], design.formula.response.invert(design.y[worst])
+    sales, price = design.sales.iloc[worst], design.formula.response.quantity(design.sales)[worst]
     expected = fit.predict(sales)["median"].to_numpy()
     reason = np.where(price > expected, "the price is high for such a home", "the price is low for such a home")
     table = _beside({"reason": reason, "price": price, "expected": expected, "chance": found[0, worst]}, sales)

@@ -20,6 +20,7 @@ from pyhedonic.threads import serial_blas
 from pyhedonic.valuation import steps as step_search
 from pyhedonic.valuation.cleaning import Sales
 from pyhedonic.valuation.recipe import Recipe, quoted
+from pyhedonic.valuation.rolls import LOW_STEP
 
 _PILOT_SALES, _DRAWS = 20_000, 150
 # A price is a gross error if it is this many times, and this many of the usual errors, from the pilot's.
@@ -57,7 +58,15 @@ def _steps(recipe: Recipe, residual: Array) -> tuple[list[tuple[str, step_search
         {quoted(n): rows[n].to_numpy(dtype=float) for n in names} | recipe.ages, residual
     )
     texts = []
-    for step in found:
+    for k, step in enumerate(found):
+        # Cheap sales of the newest homes are of lots. Their step must end once the house stands.
+        for age, years in recipe.ages.items():
+            newest = any(age.endswith(f" - {name}") and sign == ">" for name, sign, _ in step.conditions)
+            if newest and step.size < np.log(LOW_STEP) and np.mean(years[step.rows] < 0.5) > 0.8:
+                residual = residual + step.size * (step.rows & (years > 0.5))
+                step = found[k] = replace(
+                    step, conditions=[*step.conditions, (age, "<", 0.5)], rows=step.rows & (years < 0.5)
+                )
         parts = [f"{name} {sign} {np.format_float_positional(cut, 4, trim='-')}" for name, sign, cut in step.conditions]
         texts.append(f"I({parts[0]})" if len(parts) == 1 else f"I(({') & ('.join(parts)}))")
     return list(zip(texts, found, strict=True)), residual

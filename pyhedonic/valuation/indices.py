@@ -21,6 +21,7 @@ from pyhedonic.results import triage, uninformed
 from pyhedonic.results.arguments import of_one_fit
 from pyhedonic.results.fit import Fit
 from pyhedonic.results.summary import interval
+from pyhedonic.results.targets import Targets
 from pyhedonic.results.triage import Triage
 from pyhedonic.threads import in_threads
 from pyhedonic.valuation.rolls import Filled, require_valuation, valuation_date
@@ -77,9 +78,10 @@ def _groups(fit: Fit, homes: pd.DataFrame | None, by: str | None) -> tuple[pd.Da
         table = found.table[found.whole()]
     if by is None:
         return table, np.zeros(len(table), dtype=int), pd.Index([0])
-    which, labels = pd.factorize(
-        columns.complete(area_input.with_id_columns(table, [by]), [by], "homes", ids=[by])[by], sort=True
-    )
+    table = area_input.with_id_columns(table, [by])
+    if (blank := [*columns.missing(columns.take(table, [by], "homes", [by])).values()]) and not np.all(blank):
+        table = table[~np.any(blank, axis=0)]
+    which, labels = pd.factorize(columns.complete(table, [by], "homes", ids=[by])[by], sort=True)
     return table, which, pd.Index(labels, name=by)
 
 
@@ -143,7 +145,7 @@ def adjust(fit: Fit, sales: pd.DataFrame | None = None, as_of: Any = None) -> pd
     """Each sale's `price`, and that price `adjusted` to a date by the `factor` of the market for such a home there.
 
     By default they are the fit's own sales, and the date is the last one's. A sale with no usable date, place or price
-    gets no result, and a `status` that says why.
+    gets no result, and a `status` that says why. One beyond the range of the fitted sales gets both.
     """
     require_valuation(fit, "An adjustment")
     design, date = fit.problem.design, valuation_date(fit, as_of)
@@ -152,13 +154,15 @@ def adjust(fit: Fit, sales: pd.DataFrame | None = None, as_of: Any = None) -> pd
     columns.require_columns(sales, names := [*design.formula.left.columns, *times], "sales")
     for name in names:
         own.convert(name, design.known[name])
+    own.add(design.formula.response.name, "is not positive", design.formula.response.quantity(own.table) <= 0)
     homes, position = rows.stand_ins()
     usable = own.whole()[position]
     homes, position, factor = homes[usable], position[usable], np.full(len(sales), np.nan)
+    status = np.full(len(sales), "ok", dtype=object)
     if len(homes):
         homes = homes.assign(**{name: own.table[name].iloc[position].array for name in times})
         logs = pd.Series(np.log(market_change(fit, homes, date))).groupby(position).mean()
-        factor[logs.index] = np.exp(logs)
-    price, status = design.formula.response.quantity(own.table), np.full(len(sales), "ok", dtype=object)
+        factor[logs.index], status[position] = np.exp(logs), Targets(fit.problem, homes, None).status
+    price = design.formula.response.quantity(own.table)
     status = triage.joined(own.faults | rows.found.faults, status)
     return pd.DataFrame({"price": price, "factor": factor, "adjusted": price * factor, "status": status}, sales.index)

@@ -71,6 +71,8 @@ class Likeness:
         if self.place:
             return smooths.planar(rows[self.place].to_numpy(dtype=float), self._plane)
         area = ids.locate(rows[self._area], self._levels[self._area]) if self._area else np.zeros(len(rows))
+        if self._area and (new := (area < 0) & rows[self._area].notna().to_numpy()).any():  # as if in the largest
+            area[new] = np.bincount(ids.locate(self.homes[self._area], self._levels[self._area])).argmax()
         return np.c_[np.where(area < 0, np.nan, area), np.zeros(len(rows))]
 
     def located(self, rows: pd.DataFrame) -> Array:

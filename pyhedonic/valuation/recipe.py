@@ -54,7 +54,7 @@ class Number:
         )
         is_year = is_year and np.median(positive) > 1850 and np.quantile(positive, 0.99) > 1930
         many = len(np.unique(x)) > 30
-        has_zero = x.min() == 0 and (is_year or many) and min(len(positive), int(np.sum(x == 0))) >= 10
+        has_zero = x.min() == 0 and (is_year or many) and min(len(positive), int(np.sum(x == 0))) >= 5
         own = positive if has_zero or is_year else x
         is_size = many and not is_year and own.min() > 0 and stats.skew(own) > 0.7 and np.median(own) > 0
         low, high = (

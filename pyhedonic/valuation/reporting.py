@@ -12,10 +12,11 @@ import numpy as np
 import pandas as pd
 
 from pyhedonic import accuracy, fitting, plots, prepare
-from pyhedonic.errors import DataWarning, InputError
+from pyhedonic.arrays import Array
+from pyhedonic.errors import DataWarning, InputError, some
 from pyhedonic.files import FilePath, require_writable
 from pyhedonic.inputs import areas as area_input
-from pyhedonic.inputs import columns
+from pyhedonic.inputs import columns, ids
 from pyhedonic.inputs import geometry as geo
 from pyhedonic.plots.style import sample_of
 from pyhedonic.ratios import RANGES
@@ -52,6 +53,16 @@ def _held_back(fit: Fit) -> tuple[pd.DataFrame, pd.DataFrame]:
             method="laplace", draws=100, seed=fit.record.seed, drop_invalid=True, **graph,
         )  # fmt: skip
     return design.sales[held], again.predict(design.sales[held], invalid="flag")
+
+
+def _was_fitted(fit: Fit, rows: pd.DataFrame) -> Array:
+    """The rows that have all the numbers and dates of one of the fit's sales."""
+    design = fit.problem.design
+    if not fit.has_sales:
+        return np.zeros(len(rows), dtype=bool)
+    names = [*design.formula.left.columns, *design.formula.sale_columns]
+    names = [name for name in dict.fromkeys(names) if name in rows and design.known[name].dtype.kind in "ifM"]
+    return np.asarray(pd.MultiIndex.from_frame(rows[names]).isin(pd.MultiIndex.from_frame(design.sales[names])))
 
 
 @dataclass
@@ -172,7 +183,7 @@ class _Report:
             yield page.table(shown, f"All {len(shown):,} areas")
 
     def market(self, homes: pd.DataFrame, area: str | None) -> Iterator[Item]:
-        whole = index(self.fit, homes=homes)
+        whole = index(self.fit, homes=None if self.fit.has_sales else homes)
         change, start, end = whole.iloc[-1] - 100, whole.index[0], whole.index[-1]
         yield Item(
             "lead",
@@ -226,6 +237,7 @@ class _Report:
         if unused := 0 if fit.set_aside is None else len(fit.set_aside):
             assert fit.set_aside is not None
             yield page.table(fit.set_aside["reason"].value_counts().rename_axis(None).to_frame("Sales set aside"))
+        yield from (Item("note", note) for note in fit.notes if "times the price of like ones" in note)
         odd = screen(fit, 10)[unused:]
         yield Item("note", "These are the prices that it used and finds hardest to believe. Check their deeds.")
         shown = {"Date": odd[time].astype(str).str[:10], "Price": odd["price"].map(f"{self.currency}{{:,.0f}}".format)}
@@ -254,9 +266,14 @@ def report(
         if by and by not in design.sales:
             raise InputError(f"The fit did not keep a column {by!r}. Fit with area={by!r}, or pass `holdout` with it.")
         rows, predicted = _held_back(fit)
-        how = "The model was fitted again without a fifth of the sales, and then valued those"
+        how = "The model was fitted again without a fifth of the sales that it had accepted, and then valued those"
     else:
         rows = Triage.of(fit.problem, design.named(holdout, "held-out sales"), None, design.formula.left.columns).table
+        if (seen := _was_fitted(fit, rows)).mean() > 0.01:  # a few may be twins, such as like flats sold together
+            raise InputError(
+                f"{seen.sum():,} of the held-out sales were fitted, and would flatter the model: "
+                f"{some(rows.index[seen], int(seen.sum()))}. Remove them, or give no `holdout`."
+            )
         predicted, how = fit.predict(rows, invalid="flag"), "The model valued sales that it had never seen"
     tested = predicted.assign(price=design.formula.response.quantity(rows))
     usable = (tested["median"].notna() & (tested["price"] > 0)).to_numpy()
@@ -270,7 +287,9 @@ def report(
         design.areas.geometry if by == design.areas.levels[-1] and geo.are_polygons(design.areas.geometry) else None
     )
     if by:
-        area = columns.complete(rows, [by], "held-out sales", ids=[by])[by]
+        area = columns.take(rows, [by], "held-out sales", ids=[by])[by]
+        if blank := [*columns.missing(area.to_frame()).values()]:
+            area = area.map(ids.as_text, "ignore").astype(object).mask(np.any(blank, axis=0), "(none)")
         if by == design.areas.levels[-1] and ((position := design.areas.locate(rows)[:, -1]) >= 0).all():
             area = pd.Series(design.areas.ids[position], name=by)
         rows[by] = area

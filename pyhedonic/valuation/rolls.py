@@ -1,5 +1,6 @@
 """The roll: every parcel's value at one date, with its gaps filled from like homes nearby."""
 
+import ast
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,16 +10,21 @@ from scipy import special
 
 from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError
+from pyhedonic.inputs import columns
 from pyhedonic.inputs.areas import WHOLE
+from pyhedonic.inputs.formula import Part
 from pyhedonic.results import triage
 from pyhedonic.results.arguments import of_one_fit
 from pyhedonic.results.fit import Fit
 from pyhedonic.results.triage import Triage
+from pyhedonic.valuation.cleaning import no_year
 from pyhedonic.valuation.likeness import Likeness, coordinates
 
 # A gap is filled this many times, from the homes at these ranks of likeness. The far ones keep its spread honest.
 _RANKS = np.array([0, 1, 2, 4, 7, 12, 24, 60])
 _MOST_DONORS = 50_000
+# A parcel is doubtful if a condition such as I(year_built > 2020) multiplies its value by less than this.
+LOW_STEP = 0.5
 
 
 def require_valuation(fit: Fit, purpose: str) -> None:
@@ -56,13 +62,10 @@ class Filled:
         design = fit.problem.design
         found = Triage.of(fit.problem, triage.dated(design, parcels, as_of), None)
         names = [name for name in found.gaps if name in design.known]
-        for name in (
-            name for name in names if design.known[name].dtype.kind in "if" and name not in design.areas.levels
-        ):
-            if design.known[name].min() > 0 and name not in coordinates(
-                names
-            ):  # as offices mark an unknown size or year
-                found.add(name, "is out of range", found.table[name] <= 0)
+        for name in (name for name in names if name not in (*design.areas.levels, *coordinates(names))):
+            if (known := design.known[name]).dtype.kind in "if":  # as offices mark an unknown size or year
+                marked = ((found.table[name] <= 0) & (known.min() > 0)) | no_year(found.table[name], known)
+                found.add(name, "is out of range", marked)
         whole, table = found.whole(), found.table[list(found.gaps)]
         if whole.all() or not (fit.has_sales or whole.sum() > len(_RANKS)):
             return cls(found, whole, np.zeros(len(whole), dtype=bool), table[:0])
@@ -106,6 +109,21 @@ def _pooled(copies: pd.DataFrame, prob: float) -> pd.DataFrame:
     return result.assign(mean=copies["mean"].to_numpy().reshape(-1, count).mean(axis=1)) if "mean" in copies else result
 
 
+def _predicted(fit: Fit, homes: pd.DataFrame, prob: float, date: Any) -> pd.DataFrame:
+    """With a status for each home in a group that sold far under like ones, which may be no sales of such homes."""
+    design, result, faults = fit.problem.design, fit.predict(homes, prob=prob, as_of=date), {}
+    for step in (e for e in design.formula.sale.expressions if e.calls("I")):
+        own = design.X.columns_of(Part([(step.text,)], [], []))
+        if len(own) == 1 and any(isinstance(node, ast.Compare) for node in ast.walk(step.tree)):
+            factor = np.exp(fit.draws_for("A roll")["coef"][own].mean() / design.formula.response.outer[0])
+            if factor < LOW_STEP:
+                table = columns.take(triage.dated(design, homes, date), step.columns(), "parcels", like=design.known)
+                names = " and ".join(name for name in step.columns() if design.known[name].dtype.kind != "M")
+                fault = f"{names} puts it among sales at {factor:.0%} of the usual price"
+                faults[fault] = np.asarray(step.evaluate(step.tree, table)) == 1
+    return result.assign(status=triage.joined(faults, result["status"].to_numpy(dtype=object))) if faults else result
+
+
 @of_one_fit
 def roll(fit: Fit, parcels: pd.DataFrame, as_of: Any = None, prob: float = 0.9) -> pd.DataFrame:
     """`Fit.predict`'s columns for every parcel, as of one date: by default, that of the last sale.
@@ -120,7 +138,7 @@ def roll(fit: Fit, parcels: pd.DataFrame, as_of: Any = None, prob: float = 0.9) 
     rows = Filled.of(fit, parcels, date)
     if not (valued := rows.whole | rows.filled).any():
         return fit.predict(rows.found.table, as_of=date, invalid="flag").assign(filled=False)
-    parts = [fit.predict(rows.found.table[rows.whole], prob=prob, as_of=date)] if rows.whole.any() else []
-    parts += [_pooled(fit.predict(rows.copies, prob=prob, as_of=date), prob)] if rows.filled.any() else []
+    parts = [_predicted(fit, rows.found.table[rows.whole], prob, date)] if rows.whole.any() else []
+    parts += [_pooled(_predicted(fit, rows.copies, prob, date), prob)] if rows.filled.any() else []
     order = np.argsort(np.r_[np.flatnonzero(rows.whole), np.flatnonzero(rows.filled)])
     return rows.found.spread(pd.concat(parts).iloc[order], valued).assign(filled=rows.filled)

@@ -9,6 +9,8 @@ from sklearn.tree import DecisionTreeRegressor
 from pyhedonic.arrays import Array
 
 _MOST, _FEWEST_SALES, _EVIDENT = 6, 12, 6.0
+# Far fewer, so that no ordinary sale is drawn into a step to make up its number.
+_LEAF = 5
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def find(columns: dict[str, Array], residual: Array) -> tuple[list[Step], Array]
     steps: list[Step] = []
     spread, x = stats.median_abs_deviation(residual, scale="normal"), np.array([*columns.values()]).T
     while columns and len(steps) < _MOST:
-        tree = DecisionTreeRegressor(max_depth=3, min_samples_leaf=_FEWEST_SALES, random_state=0)
+        tree = DecisionTreeRegressor(max_depth=3, min_samples_leaf=_LEAF, random_state=0)
         tree.fit(x, residual.clip(-2, 2))
         gains = []
         for conditions in _nodes(tree, list(columns)):

@@ -50,7 +50,7 @@ def seeds() -> None:
     _, case, options = setting(FORMULA, sales=45_000, counts=(22, 339, 787, 7426), years=range(2005, 2018))
     for seed in (77, 1, 2, 3, 4):
         fit, seconds = timed(partial(ph.fit, ph.zoo.Flood(**options), FORMULA, case.sales, area=LEVELS, seed=seed))
-        show(f"seed {seed}", {"seconds": seconds, "reruns": len(fit.notes)} | checks(fit))
+        show(f"seed {seed}", {"seconds": seconds} | checks(fit))
 
 
 def fooled(replicates: int = 40) -> None:
