@@ -84,7 +84,7 @@ def _in_place_of_sales(fit: Fit) -> dict[str, Any]:
     for smooth, x in (*design.X.pooled, *design.noise.pooled):
         if smooth.state["kind"] == "levels" and len(smooth.keep) > max(len(x) / 2, 1) and len(x):
             raise InputError(f"Most effects of {smooth.name} rest on one sale, and would give it away. Fit without it.")
-    if "tau" in fit.posterior and len(np.unique(design.area)) > len(design.y) / 2:
+    if fit.has_sales and "tau" in fit.posterior and len(np.unique(design.area)) > len(design.y) / 2:
         raise InputError("Most area effects rest on one sale, and would give it away. Fit with larger areas.")
     needed = [*design.formula.sale_columns, *design.areas.levels, *fit.model.sale_columns]
     known = outline(design.known[list(dict.fromkeys(needed))])

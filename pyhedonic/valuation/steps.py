@@ -44,7 +44,8 @@ def find(columns: dict[str, Array], residual: Array) -> tuple[list[Step], Array]
     spread, x = stats.median_abs_deviation(residual, scale="normal"), np.array([*columns.values()]).T
     while columns and len(steps) < _MOST:
         tree = DecisionTreeRegressor(max_depth=3, min_samples_leaf=_LEAF, random_state=0)
-        tree.fit(x, residual.clip(-2, 2))
+        # Whole numbers add exactly, so rounding errors cannot choose between two splits of the same sales.
+        tree.fit(x, np.round(200 * residual.clip(-2, 2)))
         gains = []
         for conditions in _nodes(tree, list(columns)):
             rows = np.all(
