@@ -114,7 +114,8 @@ def fit(
     if parcel:
         design.sales[parcel] = rows[parcel].iloc[design.rows].array
     unused = found.reasons != ""
-    result.set_aside = found.table[unused].assign(reason=found.reasons[unused]).set_axis(found.labels[unused])
+    listed = found.table[unused].rename(columns={"reason": "recorded_reason"})
+    result.set_aside = listed.assign(reason=found.reasons[unused]).set_axis(found.labels[unused])
     notes = [f"Set aside {unused.sum():,} of {len(unused):,} sales: {found.described}."] if unused.any() else []
     design.notes = (*map(tell, [*notes, *found.notes]), *design.notes)
     stepped = [

@@ -63,8 +63,8 @@ def fooled(replicates: int = 40) -> None:
         formula = f"{response} ~ s(coast_km, k=5) + log(floor_area) + C(year)"
         for name, table in {"shuffled": mixed, "true": sales}.items():
             fit = ph.fit(ph.zoo.Flood(exposure=bands), formula, table, area=LEVELS[1:], seed=seed, chains=2, draws=300)
-            evidence = ph.flood.evidence(fit)
-            found.append({"exposure": name, **evidence["supported"], "total": evidence["all_bands"].iloc[0] >= 3})
+            total = bool(ph.flood.losses(fit)["supported"])
+            found.append({"exposure": name, **ph.flood.evidence(fit)["supported"], "total": total})
     print(pd.DataFrame(found).groupby("exposure").sum(), f"of {replicates}")
 
 
