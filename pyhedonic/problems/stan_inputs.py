@@ -20,8 +20,9 @@ NAMES = (
 )  # fmt: skip
 # tau is loose past this sd of its log, which is about 25 effective parameters.
 LOOSE = 0.15
-# A smaller block's is loose only if it may well fall to this share of its mode.
-_FALL = 0.3
+# A smaller block's is loose if it may fall to this share of its mode, where a chain would diverge. The chance that
+# counts is any that a chain may meet; or a larger one beside sparse terms, where a loose block costs steps.
+_FALL, _CHANCE, _SPARSE_CHANCE = 0.3, 1e-5, 0.005
 # Blocks get dense columns while all the unknowns number no more than this; or this, for a loose block.
 _DENSE, DENSE_IF_LOOSE = 120, 1000
 _DENSE_TERMS = 64  # or, beside sparse terms, this many more than the coefficients
@@ -63,7 +64,7 @@ class _Unknowns:
         self.x, self.P = np.r_[self.coef, effects[: 0 if integrate_u else None]], len(self.coef)
         self.D, modal = len(self.x), np.exp(mode.x[OTHERS])
         falls = [share[values < _FALL * top].sum() for (values, share), top in zip(mode.profiles, modal, strict=True)]
-        self.loose = np.array(falls) > 0.005
+        self.loose = np.array(falls) > (_SPARSE_CHANCE if mode.problem.sparse_scales else _CHANCE)
         self.pieces: list[Any] = [sparse.csr_array((self.D, self.D))] * _OTHERS
         self.weights, self.pulls = [1.0, self.at.noise**-2, 0.0, 0.0, 0.0], [np.zeros(self.D)] * _OTHERS
         self.groups: list[Group] = []
