@@ -62,7 +62,8 @@ def fooled(replicates: int = 40) -> None:
         response = "log(price_per_sqft)" if seed % 2 else "price_per_sqft"
         formula = f"{response} ~ s(coast_km, k=5) + log(floor_area) + C(year)"
         for name, table in {"shuffled": mixed, "true": sales}.items():
-            fit = ph.fit(ph.zoo.Flood(exposure=bands), formula, table, area=LEVELS[1:], seed=seed, chains=2, draws=300)
+            short = {"chains": 1, "draws": 500, "thin": 1}  # with no rerun; the factors use no more draws than these
+            fit = ph.fit(ph.zoo.Flood(exposure=bands), formula, table, area=LEVELS[1:], seed=seed, **short)
             total = bool(ph.flood.losses(fit)["supported"])
             found.append({"exposure": name, **ph.flood.evidence(fit)["supported"], "total": total})
     print(pd.DataFrame(found).groupby("exposure").sum(), f"of {replicates}")
