@@ -26,12 +26,12 @@ if TYPE_CHECKING:
     from pyhedonic.errors import StanError as StanError
     from pyhedonic.fitting import fit as fit
     from pyhedonic.fitting import stan_data as stan_data
-    from pyhedonic.reading import read as read
-    from pyhedonic.reporting import report as report
+    from pyhedonic.reading.formats import read as read
+    from pyhedonic.reporting.fits import report as report
     from pyhedonic.results.compare import compare as compare
     from pyhedonic.results.fit import Fit as Fit
     from pyhedonic.results.summary import summarize as summarize
-    from pyhedonic.storage import load as load
+    from pyhedonic.storage.loading import load as load
     from pyhedonic.writing import write as write
 
 _MODULES = ("accuracy", "datasets", "flood", "plots", "prepare", "priors", "simulate", "tables", "valuation", "zoo")
@@ -39,9 +39,9 @@ _HOMES = {
     "fit": "fitting",
     "stan_data": "fitting",
     "fit_many": "batch",
-    "load": "storage",
-    "read": "reading",
-    "report": "reporting",
+    "load": "storage.loading",
+    "read": "reading.formats",
+    "report": "reporting.fits",
     "write": "writing",
     "Fit": "results.fit",
     "compare": "results.compare",

@@ -1,3 +1,3 @@
-from pyhedonic.cli import main
+from pyhedonic.cli.commands import main
 
 main()

@@ -20,13 +20,14 @@ import shapely
 from scipy import sparse
 from tqdm.auto import tqdm
 
-from pyhedonic import fitting, storage
+from pyhedonic import fitting
 from pyhedonic.errors import ConvergenceWarning, DataWarning, InputError, some
 from pyhedonic.files import FilePath, scratch_folder, shipped
 from pyhedonic.inputs import weights
 from pyhedonic.inputs.formula import Formula
 from pyhedonic.results.fit import Fit
 from pyhedonic.stan import program
+from pyhedonic.storage.loading import load
 from pyhedonic.threads import core_share, cores
 
 Job = dict[str, Any]
@@ -193,9 +194,7 @@ def fit_many(
         except InputError as error:
             outcomes[name] = _reason(error)
             continue
-        if name in files and (
-            saved := _attempt(partial(storage.load, stan_file=job["model"].stan_file), files[name])[0]
-        ):
+        if name in files and (saved := _attempt(partial(load, stan_file=job["model"].stan_file), files[name])[0]):
             outcomes[name] = saved
         else:
             pending[name] = job

@@ -19,7 +19,8 @@ from pyhedonic.inputs.weights import Weights
 from pyhedonic.limits import require_within
 from pyhedonic.priors import Priors
 from pyhedonic.problems.base import Problem
-from pyhedonic.results.fit import Fit, Record
+from pyhedonic.results.fit import Fit
+from pyhedonic.results.fit_state import Record
 from pyhedonic.stan import sampler, tuning
 from pyhedonic.threads import serial_blas
 

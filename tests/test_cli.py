@@ -47,7 +47,7 @@ def folder(tmp_path):
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, pyhedonic.cli; print({'numpy', 'pandas', 'cmdstanpy'} & set(sys.modules))"
+    code = "import sys, pyhedonic.cli.commands; print({'numpy', 'pandas', 'cmdstanpy'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "set()\n"
     assert all(command in succeed("--help") for command in ("demo", "models", "fit", "predict", "compare", "report"))
     assert succeed("models", "hsar") == ph.zoo.HSAR().source()

@@ -16,9 +16,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pyhedonic as ph
-from pyhedonic import storage
 from pyhedonic.inputs.formula import Formula
 from pyhedonic.stan import toolchain
+from pyhedonic.storage import container, saving
 
 
 @pytest.mark.parametrize("name, smooth", [*((name, False) for name in MODELS), ("hsar", True), ("flood", True)])
@@ -57,7 +57,7 @@ def test_files_of_every_format_still_open(file, tmp_path):
 
 def test_every_model_and_format_has_a_file():
     assert {file.stem for file in SAVED.glob("*/*.nc")} >= set(MODELS)
-    assert all(list(SAVED.glob(f"format-{version}/*.nc")) for version in range(1, storage.FORMAT + 1))
+    assert all(list(SAVED.glob(f"format-{version}/*.nc")) for version in range(1, container.FORMAT + 1))
 
 
 def test_other_tools_open_it_and_unused_columns_stay_out(tmp_path):
@@ -148,9 +148,9 @@ def test_what_could_not_be_loaded_is_not_saved(tmp_path):
 
 
 def test_a_tampered_formula_is_not_run(tmp_path, monkeypatch):
-    described, mark = storage._described, tmp_path / "ran"
+    described, mark = saving._described, tmp_path / "ran"
     formula = f"log(price) ~ x1 + I(x2 + len(open('{mark}', 'w').name)) | z1"
-    monkeypatch.setattr(storage, "_described", lambda *given: described(*given) | {"formula": formula})
+    monkeypatch.setattr(saving, "_described", lambda *given: described(*given) | {"formula": formula})
     replace(fitted("hedonic")).save(tmp_path / "fit.nc")
     with pytest.raises(ph.InputError, match="has run none of it"):
         ph.load(tmp_path / "fit.nc")

@@ -2,15 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
 from pyhedonic.algebra.sums import add_by_area
 from pyhedonic.arrays import Array, blocks
 
-if TYPE_CHECKING:
-    from pyhedonic.inputs.terms import TermMatrix
+
+class Rows(Protocol):
+    """A matrix that may be too large to hold whole."""
+
+    @property
+    def width(self) -> int: ...
+
+    def __getitem__(self, rows: Array) -> Array: ...
 
 
 def _square_root(scatter: Array) -> Array:
@@ -36,7 +42,7 @@ class Moments:
     scatter: Array  # within-area scatter of the same
 
     @classmethod
-    def of(cls, X: "TermMatrix", y: Array, area: Array, order: Array, areas: int) -> "Moments":
+    def of(cls, X: Rows, y: Array, area: Array, order: Array, areas: int) -> "Moments":
         n, K = np.bincount(area, minlength=areas).astype(float), X.width
         origin = np.r_[X[order[:1]][0], y[order[0]]]
 

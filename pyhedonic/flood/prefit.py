@@ -7,7 +7,7 @@ All values here are at the average discount.
 
 from dataclasses import replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +17,11 @@ from pyhedonic.algebra.evidence import Evidence
 from pyhedonic.algebra.sums import add_by_area, noise_ratio
 from pyhedonic.arrays import Array, blocks
 from pyhedonic.flood import knots
+from pyhedonic.flood.bands import Banded
 from pyhedonic.flood.coefficient_map import Probes, Split, coefficient_map
+from pyhedonic.flood.nested import Tree
 from pyhedonic.priors import as_array, scale_log_prior
 from pyhedonic.problems.base import Draws
-
-if TYPE_CHECKING:
-    from pyhedonic.flood.problem import FloodProblem
 
 NAMES = (*knots.NAMES, "scale_map", "coef_map")
 _ROUNDS, _RIDGE = 3, 1e-4
@@ -31,8 +30,8 @@ _ROUNDS, _RIDGE = 3, 1e-4
 class _Linear:
     """The model at given discounts, with extra columns for small changes in them."""
 
-    def __init__(self, problem: "FloodProblem", discount: Array, extra: Array) -> None:
-        self.problem, design, moments = problem, problem.design, problem.moments
+    def __init__(self, problem: Banded, tree: Tree, discount: Array, extra: Array) -> None:
+        self.problem, self.tree, design, moments = problem, tree, problem.design, problem.moments
         self.pilot = np.r_[moments.pilot, np.zeros(extra.shape[1])]
         width, areas = len(self.pilot) + 1, len(design.areas)
         self._gram, self._sums = np.zeros((width, width)), np.zeros((areas, width))
@@ -46,12 +45,12 @@ class _Linear:
         self.reduce = lru_cache(maxsize=8)(self._reduce)
 
     def _reduce(self, *ratios: float) -> Reduction:
-        log_det, correction, _ = self.problem.tree.reduce(self._sums, self.weights, np.array(ratios))
+        log_det, correction, _ = self.tree.reduce(self._sums, self.weights, np.array(ratios))
         return Reduction(len(self.problem.design.y), self.pilot, log_det, self._gram - correction, np.zeros(0))
 
     def parts(self, x: Array) -> tuple[float, Array, Array]:
         """sigma, each tau / sigma and the smooth scales, from their logs."""
-        sigma, ratios, smooth_sd = np.split(np.exp(x), [1, 1 + len(self.problem.units)])
+        sigma, ratios, smooth_sd = np.split(np.exp(x), [1, 1 + len(self.tree.parents)])
         return float(sigma[0]), ratios, smooth_sd
 
     def conditional(self, x: Array) -> Conditional:
@@ -70,22 +69,22 @@ class _Linear:
 class Prefit:
     """`scales` are as `_Linear.parts` takes them."""
 
-    def __init__(self, problem: "FloodProblem") -> None:
-        design, L, S = problem.design, len(problem.units), problem.penalty.shape[1]
+    def __init__(self, problem: Banded, tree: Tree) -> None:
+        design, L, S = problem.design, len(tree.parents), problem.penalty.shape[1]
         y, area, K = design.y[design.order], design.area[design.order], design.X.width
-        self.problem, self.knots = problem, problem.new_knots()
+        self.problem, self.tree, self.knots = problem, tree, problem.new_knots()
         scales = np.log(np.r_[0.8 * problem.residual_sd, np.full(L, 0.3), np.full(S, problem.residual_sd / 3)])
-        unit = np.r_[(2 * len(y)) ** -0.5, np.minimum(0.5, 2 * np.diff(problem.tree.starts) ** -0.5), np.full(S, 0.4)]
+        unit = np.r_[(2 * len(y)) ** -0.5, np.minimum(0.5, 2 * np.diff(self.tree.starts) ** -0.5), np.full(S, 0.4)]
         for _ in range(_ROUNDS):
             self.fitted_at, discount = self.knots.impacts, np.exp(-self.knots.hats @ self.knots.impacts)
-            self.linear = linear = _Linear(problem, discount, np.zeros((len(y), 0)))
+            self.linear = linear = _Linear(problem, tree, discount, np.zeros((len(y), 0)))
             scales = modes.minimum(linear.energy, scales, unit, np.full(len(scales), 8))
             # The fitted values, with each area's mean residual shrunk by the sum of the levels' variances.
             coef, ratios = linear.conditional(scales).mean, linear.parts(scales)[1]
             value = (design.X @ coef[:K])[design.order] + coef[K] - problem.moments.x_mean @ coef[:K]
             pooled = np.bincount(area, discount * (y - discount * value), len(design.areas))
             value += (pooled / (linear.weights + 1 / (ratios @ ratios)))[area]
-            self.joint = _Linear(problem, discount, -(discount * value)[:, None] * self.knots.hats)
+            self.joint = _Linear(problem, tree, discount, -(discount * value)[:, None] * self.knots.hats)
             changes = self._changes(scales)
             self.knots.refit(changes.precision, changes.precision @ changes.mean)
         self.scales, self.sd = scales, np.sqrt(np.diag(modes.covariance(linear.energy, scales, unit)))
@@ -107,7 +106,7 @@ class Prefit:
         problem, linear = self.problem, self.linear
         sigma, ratios, smooth_sd = linear.parts(self.scales)
         information = np.diag(linear.reduce(*ratios).gram)[: problem.design.X.width] / sigma**2
-        weights = problem.tree.reduce(np.zeros((len(linear.weights), 0)), linear.weights, ratios)[2]
+        weights = self.tree.reduce(np.zeros((len(linear.weights), 0)), linear.weights, ratios)[2]
         noise = [sigma * noise_ratio(w) for w in weights]
         knees = np.r_[sigma / 4, noise, modes.smooth_knees(problem.penalty.to_numpy(), information)]
         best = np.r_[sigma, sigma * ratios, smooth_sd]
@@ -121,7 +120,7 @@ class Prefit:
 
     def inputs(self) -> dict[str, Any]:
         problem, linear, scales, fitted_at = self.problem, self.linear, self.scales, self.fitted_at
-        scale_map, L = self._scale_map(), len(problem.units)
+        scale_map, L = self._scale_map(), len(self.tree.parents)
 
         def features(x: Array, impacts: Array = fitted_at) -> Array:
             return np.r_[x[0], np.log(np.hypot(np.exp(x[0] + x[1 : L + 1]), scale_map[2, 1 : L + 1])), impacts]

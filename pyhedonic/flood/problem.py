@@ -40,7 +40,7 @@ class FloodProblem(Banded):
 
     @cached_property
     def _prefit(self) -> prefit.Prefit:
-        return prefit.Prefit(self)
+        return prefit.Prefit(self, self.tree)
 
     @cached_property
     def _fast_inputs(self) -> dict[str, Any]:

@@ -1,15 +1,13 @@
 """The sales as the flood programs take them: in low-rank chunks, with each distinct exposure once."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from pyhedonic.arrays import Array, as_csr
-
-if TYPE_CHECKING:
-    from pyhedonic.flood.problem import FloodProblem
+from pyhedonic.flood.bands import Banded
 
 SHARES = ("share_start", "log_share", "exposed", "shares_of")
 NAMES = ("chunking", "y_chunked", "coordinates", "directions", "group", "sales_by_area", "first_sale", *SHARES)
@@ -22,7 +20,7 @@ def _span(rows: Array) -> Array:
     return directions[sizes > 1e-13 * sizes[0]]
 
 
-def _grouping(problem: "FloodProblem", X: Array) -> tuple[list[Array], list[Array]]:
+def _grouping(problem: Banded, X: Array) -> tuple[list[Array], list[Array]]:
     """The cheapest split of the rows by one discrete column, or none; and each group's directions."""
     design = problem.design
     options = [([np.arange(len(X))], [np.eye(X.shape[1])])]
@@ -38,7 +36,7 @@ def _grouping(problem: "FloodProblem", X: Array) -> tuple[list[Array], list[Arra
     return min(options, key=cost)
 
 
-def inputs(problem: "FloodProblem") -> dict[str, Any]:
+def inputs(problem: Banded) -> dict[str, Any]:
     design, order = problem.design, problem.design.order
     unit = np.r_[problem.x_sd, 1]
     X = np.c_[problem.design.X[order] - problem.moments.x_mean, np.ones(len(order))] / unit

@@ -4,7 +4,6 @@ import copy
 import secrets
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,106 +11,26 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pyhedonic.algebra.evidence import Evidence
 from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, require_choice
 from pyhedonic.files import FilePath
 from pyhedonic.inputs import columns
-from pyhedonic.inputs.design import Withheld
 from pyhedonic.limits import require_within
-from pyhedonic.priors import Prior
-from pyhedonic.problems.base import Draws, Problem
+from pyhedonic.problems.base import Draws
 from pyhedonic.results import areas as area_results
 from pyhedonic.results import dic, for_arviz, impacts, labels, levels, loo, marginal, predict, smooths, summary, triage
-from pyhedonic.results.diagnostics import Diagnostics
+from pyhedonic.results.fit_state import FitState
 from pyhedonic.results.moves import Step, usual_variables
-from pyhedonic.results.own import OwnProgram
 from pyhedonic.results.own_predictions import Replicator
 from pyhedonic.results.targets import Targets
-from pyhedonic.threads import in_threads, serial_blas
-from pyhedonic.zoo import Model
+from pyhedonic.storage import saving
+from pyhedonic.threads import in_threads
 
 _OWN_HOMES = 1000
 
 
-@dataclass(frozen=True)
-class Record:
-    """How the draws were made. `stan_source` begins with the program that ran, and `seconds` splits the wall time."""
-
-    seed: int
-    sampler: dict[str, Any]
-    stan_source: dict[str, str]
-    versions: dict[str, str]
-    seconds: dict[str, float] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
-    prior_only: bool = False
-
-
-@dataclass(eq=False, repr=False)
-class Fit:
+class Fit(FitState):
     """The result of `ph.fit`. `idata` holds the draws, in the user's units and ArviZ's schema."""
-
-    model: Model
-    problem: Problem
-    idata: xr.DataTree
-    diagnostics: Diagnostics
-    record: Record
-    own: OwnProgram | None = None
-    # The rows that `ph.valuation.fit` did not use, each with its `reason`.
-    set_aside: pd.DataFrame | None = None
-    _criteria: dict[Any, Any] = field(default_factory=dict, init=False)
-
-    @property
-    def formula(self) -> str:
-        return self.problem.design.formula.text
-
-    @property
-    def posterior(self) -> xr.Dataset:
-        return self.idata["posterior"].to_dataset()
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """Rows dropped, values filled, islands, contradicted priors, and any rerun or stand-in."""
-        return self.problem.design.notes + self.record.notes
-
-    @property
-    def priors(self) -> pd.Series:
-        """The priors used. That of `intercept` is for the level at the mean of the sale terms."""
-        flat: dict[str, Prior] = {}
-        for name, prior in self.problem.priors.items():
-            flat |= {name: prior} if isinstance(prior, Prior) else {f"{name}[{t}]": p for t, p in prior.items()}
-        return pd.Series(flat, name="prior", dtype=object)
-
-    @property
-    def has_stock_equations(self) -> bool:
-        return self.model.stan_file is None or self.model.same_equations
-
-    @property
-    def has_sales(self) -> bool:
-        return not isinstance(self.problem.design, Withheld)
-
-    @cached_property
-    def _draws(self) -> Draws:
-        return labels.flat_draws(self.problem, self.posterior)
-
-    def draws_for(self, purpose: str) -> Draws:
-        """Flat draws, for something that is worked out in Python from the stock equations."""
-        if not self.has_stock_equations:
-            raise InputError(
-                f"{purpose} would be worked out from the stock equations of {self.model.name}, and "
-                f"{self.model.stan_file} may have others. If they still hold, as after a change of prior, say "
-                f"so: ph.zoo.{type(self.model).__name__}(stan_file=..., same_equations=True)."
-            )
-        return self._draws
-
-    def _own(self, name: str, purpose: str, runs: bool = True) -> OwnProgram:
-        """The user's program, for something that needs one of its generated quantities."""
-        if self.own is None:
-            raise InputError(
-                f"{purpose} needs what pyhedonic 0.2 did not save of {self.model.stan_file}. Fit it again."
-            )
-        self.own.require(name, purpose, runs)
-        return self.own
 
     def _replicator(self, purpose: str, seed: int | None, thin: int = 1) -> Replicator:
         _, draws, chosen = self._every(thin)
@@ -122,45 +41,6 @@ class Fit:
     def _require_posterior(self, purpose: str) -> None:
         if self.record.prior_only:
             raise InputError(f"{purpose} needs a posterior, and this fit has prior_only=True. Fit it without.")
-
-    @property
-    def _efficiency(self) -> float:
-        total = self.diagnostics.chains * self.diagnostics.draws
-        return float(np.nan_to_num(self.diagnostics.table["ess"].mean() / total, nan=1))
-
-    @cached_property
-    def pointwise(self) -> loo.Pointwise:
-        """What LOO and DIC need of a user's program's `log_lik`."""
-        design, stored = self.problem.design, "log_likelihood" in self.idata
-        if self.own or not stored:
-            own = self._own("log_lik", "LOO or DIC", runs=not stored)
-        jobs = (
-            loo.in_order(design, self._stored("log_likelihood")) if stored else own.for_fitted("log_lik", self.problem)
-        )
-        return loo.Pointwise.of(design, jobs, self.diagnostics.chains * self.diagnostics.draws, self._efficiency)
-
-    @cached_property
-    def deviances_at_means(self) -> dict[str, Array]:
-        return self._own("log_lik", "DIC").deviances_at_means(self.problem)
-
-    @cached_property
-    def evidence(self) -> Evidence | None:
-        """What `ph.flood.evidence` is worked out from, for a flood model's posterior."""
-        if not (self.problem.bands and self.has_stock_equations) or self.record.prior_only:
-            return None
-        with serial_blas():
-            return None if self.diagnostics.non_finite else self.problem.evidence(self._draws)
-
-    @cached_property
-    def unsupported(self) -> list[str]:
-        """The bands whose discounts are given only as upper bounds."""
-        if self.evidence is None:
-            return []
-        supported = self.evidence.supports(np.eye(len(self.problem.bands), dtype=bool))
-        return [band for band, is_supported in zip(self.problem.bands, supported, strict=True) if not is_supported]
-
-    def _stored(self, group: str) -> Array:
-        return labels.draws_last(self.idata[group].to_dataset()["y"])
 
     def summary(self, variables: str | Sequence[str] | None = None, prob: float = 0.9) -> pd.DataFrame:
         """Mean, sd, equal-tailed interval, R-hat, and bulk and tail ESS of each parameter.
@@ -400,9 +280,7 @@ class Fit:
 
         With sales=False it holds only their ranges and levels. Such a fit values homes, and has no LOO or residuals.
         """
-        from pyhedonic.storage import save  # which builds on this module
-
-        save(self, path, sales and self.has_sales)
+        saving.save(self, path, sales and self.has_sales)
 
     def to_arviz(
         self, *, log_likelihood: bool | None = None, posterior_predictive: bool = False, log_prior: bool = False,

@@ -11,7 +11,7 @@ from pathlib import Path
 import cases
 import numpy as np
 
-from pyhedonic import storage
+from pyhedonic.storage.container import FORMAT
 
 RICH = (
     "log(price) ~ bs(x1, df=4) + scale(x2) + C(kind, contr.sum) + poly(age, 2) + s(a, b, k=6) + re(kind2)"
@@ -34,7 +34,7 @@ def converged(case):
 
 
 if __name__ == "__main__":
-    folder = Path(__file__).parent / f"format-{storage.FORMAT}"
+    folder = Path(__file__).parent / f"format-{FORMAT}"
     folder.mkdir(exist_ok=True)
     warnings.simplefilter("ignore")
     answers = json.loads(file.read_text()) if (file := folder / "answers.json").exists() else {}
