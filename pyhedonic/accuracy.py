@@ -1,7 +1,7 @@
 """How well prices were predicted: error measures, the assessors' ratio study, and back-tests."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from pyhedonic.inputs.pooled import periods
 
 __all__ = ["backtest", "ratio_study", "scores"]
 
-Predicted: TypeAlias = pd.DataFrame | pd.Series | Sequence[float]
+type Predicted = pd.DataFrame | pd.Series | Sequence[float]
 
 
 def _paired(actual: Any, predicted: Predicted, by: Any) -> pd.DataFrame:

@@ -31,7 +31,7 @@ from pyhedonic.storage.loading import load
 from pyhedonic.threads import core_share, cores
 
 Job = dict[str, Any]
-Outcomes = Generator[tuple[Any, Fit | str], None, None]
+Outcomes = Generator[tuple[Any, Fit | str]]
 
 
 class Batch(dict[Any, Fit]):

@@ -8,15 +8,13 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any
 
 import loky
 from threadpoolctl import ThreadpoolController
 
 from pyhedonic.errors import InputError
 
-T = TypeVar("T")
-R = TypeVar("R")
 _SHARE: ContextVar[int | None] = ContextVar("cores", default=None)
 
 
@@ -74,7 +72,7 @@ def serial_blas() -> AbstractContextManager[Any]:
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
-def in_threads(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def in_threads[T, R](work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`map` over the cores, in order, for NumPy work that releases the interpreter lock."""
     with serial_blas(), ThreadPoolExecutor(cores()) as pool:
         # Only a few are under way at once, so that finished blocks do not pile up.

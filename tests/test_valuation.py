@@ -84,8 +84,9 @@ def test_gross_errors_and_duplicates_are_set_aside_and_listed(tmp_path):
     again = (
         sales.loc[[20, 21]].assign(date=lambda rows: rows["date"] + pd.to_timedelta([0, 9], "D")).set_axis([1020, 1021])
     )
+    columns = [name.replace("wall", "reason") for name in COLUMNS]
     with pytest.warns(ph.DataWarning, match="Set aside 8 of 902"):
-        fit = valued(pd.concat([sales, again]).assign(reason="probate"), parcel="parcel")
+        fit = valued(pd.concat([sales, again]).rename(columns={"wall": "reason"}), parcel="parcel", columns=columns)
     words = {
         3: "far from",
         4: "not positive",
@@ -96,7 +97,7 @@ def test_gross_errors_and_duplicates_are_set_aside_and_listed(tmp_path):
         1020: "duplicate",
     }
     assert all(word in fit.set_aside["reason"][row] for row, word in words.items())
-    assert set(fit.set_aside["recorded_reason"]) == {"probate"}
+    assert fit.set_aside["recorded_reason"][3] == sales["wall"][3]
     assert len(fit.problem.design.y) + len(fit.set_aside) == 902 and 9 in fit.problem.design.sales.index
     fit.save(tmp_path / "fit.nc")
     assert ph.valuation.screen(ph.load(tmp_path / "fit.nc"), 5).index[:8].tolist() == fit.set_aside.index.tolist()

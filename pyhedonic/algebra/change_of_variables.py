@@ -176,7 +176,7 @@ class ChangeOfVariables:
     stretch: Array
 
     @classmethod
-    def of(cls, gaussian: Gaussian) -> "ChangeOfVariables":
+    def of(cls, gaussian: Gaussian) -> ChangeOfVariables:
         weights, (D, P) = gaussian.weights, gaussian.start.shape
         H, label = gaussian.precision(weights), np.zeros(D, dtype=int)
         for k, group in enumerate(gaussian.groups, start=1):

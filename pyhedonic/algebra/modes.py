@@ -62,7 +62,7 @@ def profile(energy: Energy, mode: Array, k: int, sd: float) -> tuple[Array, Arra
     The curvature at the mode says little of a scale that has a long tail, or that may be zero.
     """
     steps, along = min(sd, 0.7) * np.arange(-8, 6), _relative(energy, mode, np.eye(len(mode))[k])
-    return np.exp(mode[k] + steps), special.softmax([-along(step) for step in steps])
+    return np.exp(mode[k] + steps), special.softmax([-along(step) for step in steps[:, None]])
 
 
 def folded(parameters: Mapping[str, Array], inputs: Mapping[str, Any]) -> dict[str, Array]:

@@ -42,7 +42,7 @@ class Moments:
     scatter: Array  # within-area scatter of the same
 
     @classmethod
-    def of(cls, X: Rows, y: Array, area: Array, order: Array, areas: int) -> "Moments":
+    def of(cls, X: Rows, y: Array, area: Array, order: Array, areas: int) -> Moments:
         n, K = np.bincount(area, minlength=areas).astype(float), X.width
         origin = np.r_[X[order[:1]][0], y[order[0]]]
 
@@ -71,7 +71,7 @@ class Moments:
         centre += origin
         return cls(n, centre[:K], np.r_[slopes, centre[K]], means, scatter)
 
-    def only(self, kept: Array) -> "Moments":
+    def only(self, kept: Array) -> Moments:
         """Without the other columns of X. If those kept span them, the pilot's residual serves as y."""
         both = np.r_[kept, -1]
         scatter = self.scatter[np.ix_(both, both)]

@@ -21,7 +21,7 @@ class Eigenvectors:
     vectors: Array
     candidates: int
 
-    def only(self, chosen: Array) -> "Eigenvectors":
+    def only(self, chosen: Array) -> Eigenvectors:
         return Eigenvectors(
             [self.names[k] for k in chosen], self.ratios[chosen], self.vectors[:, chosen], self.candidates
         )

@@ -60,7 +60,7 @@ class Pencil:
         self._columns = self._order[np.repeat(np.arange(size), np.diff(self._pattern.indptr))]
         self._values = np.array([sparse.csr_array(matrix)[self._rows, self._columns] for matrix in matrices])
 
-    def with_first(self, matrix: sparse.csr_array) -> "Pencil":
+    def with_first(self, matrix: sparse.csr_array) -> Pencil:
         """With another first matrix, within the same pattern."""
         new = copy(self)
         new._values = np.vstack([matrix.sorted_indices()[self._rows, self._columns], self._values[1:]])

@@ -30,7 +30,7 @@ class SaleLevel(Collapsed):
             own = sparse.eye_array(pattern.shape[0], format="csr")[self.spans[-1]]
             self._pencil = Pencil([pattern, *(own.T @ piece @ own for piece in (field.pieces if self.spatial else ()))])
 
-    def weighted(self, count: float, total: Array, cross: Array, information: sparse.csr_array) -> "SaleLevel":
+    def weighted(self, count: float, total: Array, cross: Array, information: sparse.csr_array) -> SaleLevel:
         new = copy(self)
         new.count, new.total, new.cross, new.information = count, total, cross, information
         if self.blocks:

@@ -70,7 +70,7 @@ def _priors(texts: list[str] | None) -> dict[str, Any]:
             priors[name] = priors.get(name, {}) | {term[:-1]: value} if term else value
         except InputError:
             raise
-        except (KeyError, ValueError, TypeError):
+        except KeyError, ValueError, TypeError:
             raise InputError(
                 f"Cannot use the prior {text!r}. Write 'tau=HalfT(3, 0.2)' or 'beta[age]=Normal(0, 1)'."
             ) from None

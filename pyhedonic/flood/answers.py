@@ -220,7 +220,7 @@ def losses(
     """
     valuation = _Valuation(fit, properties, thin)
     before = valuation.exposures(baseline)
-    if (np.ndim(scenario) == 1) != (probabilities is not None):
+    if (np.asarray(scenario, dtype=object).ndim == 1) != (probabilities is not None):
         raise InputError("A list of scenarios and their `probabilities` go together. Give both, or one scenario.")
     if probabilities is None:
         return valuation.totals(valuation.exposures(cast(Scenario, scenario)), before, by)

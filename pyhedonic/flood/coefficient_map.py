@@ -19,7 +19,7 @@ class Split:
     slope: Array
 
     @classmethod
-    def of(cls, joint: Conditional, kept: Array) -> "Split":
+    def of(cls, joint: Conditional, kept: Array) -> Split:
         cross = joint.precision[np.ix_(~kept, kept)]
         slope = -np.linalg.solve(joint.precision[np.ix_(~kept, ~kept)], cross)
         return cls(joint.mean[kept], joint.precision[np.ix_(kept, kept)] + cross.T @ slope, slope)

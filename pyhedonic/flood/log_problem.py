@@ -23,7 +23,7 @@ from pyhedonic.stan import tuning
 class _Discounts:
     """The nonlinear term of the pre-fit."""
 
-    def __init__(self, problem: "LogFloodProblem") -> None:
+    def __init__(self, problem: LogFloodProblem) -> None:
         self.rows, self.knots = SaleRows(problem), problem.new_knots()
 
     @staticmethod

@@ -61,8 +61,8 @@ def _pair(wet: Array, dry: Array, replace: bool) -> tuple[Array, Array]:
     distance, nearest = KDTree(dry).query(wet, k=list(range(1, count + 1)))
     # Each flooded sale also has a costly partner of its own, which stands for no match.
     cost = np.c_[distance + 1, np.full(len(wet), 10 * (distance.max() + 1))]
-    partner = np.c_[nearest, len(dry) + np.arange(len(wet))].astype(np.int32)  # SciPy 1.14 takes no wider indices
-    graph = sparse.csr_array((cost.ravel(), partner.ravel(), np.arange(len(wet) + 1, dtype=np.int32) * (count + 1)))
+    partner = np.c_[nearest, len(dry) + np.arange(len(wet))]
+    graph = sparse.csr_array((cost.ravel(), partner.ravel(), np.arange(len(wet) + 1) * (count + 1)))
     a, b = min_weight_full_bipartite_matching(graph)
     return a[b < len(dry)], b[b < len(dry)]
 

@@ -23,7 +23,7 @@ class Smooth:
     keep: Array
 
     @staticmethod
-    def of(name: str, arguments: list[str], state: State, keep: Array | None) -> "Smooth":
+    def of(name: str, arguments: list[str], state: State, keep: Array | None) -> Smooth:
         kind = PooledSmooth if state["kind"] in pooled.KINDS else Smooth
         return kind(name, arguments, state, np.arange(len(state["mean"])) if keep is None else keep)
 

@@ -48,7 +48,7 @@ class Part:
     nestings: list[tuple[str, str]]
 
     @classmethod
-    def of(cls, side: Side, nestings: list[tuple[str, str]]) -> "Part":
+    def of(cls, side: Side, nestings: list[tuple[str, str]]) -> Part:
         factors = dict.fromkeys(factor for term in side.terms for factor in term)
         expressions, terms = [Expression(text, text in side.bare) for text in factors], list(side.terms)
         # Slopes vary around a common one, which a spline of the same number would already have.
@@ -66,13 +66,13 @@ class Part:
     def columns(self) -> list[str]:
         return list(dict.fromkeys(name for expression in self.expressions for name in expression.columns()))
 
-    def reading(self, *columns: str) -> "Part":
+    def reading(self, *columns: str) -> Part:
         """Only the terms that read one of these columns."""
         own = {e.text for e in self.expressions if not set(columns).isdisjoint(e.columns())}
         terms = [term for term in self.terms if own.intersection(term)]
         return Part(terms, [e for e in self.expressions if any(e.text in term for term in terms)], [])
 
-    def without(self, columns: list[str]) -> "Part":
+    def without(self, columns: list[str]) -> Part:
         """Only the expressions that read none of these columns, to check rows by."""
         return Part([], [e for e in self.expressions if set(columns).isdisjoint(e.columns())], [])
 
@@ -109,7 +109,7 @@ class Formula:
                 raise InputError(f"A saved formula may hold only known transforms and arithmetic, not {part}. {remedy}")
 
     @classmethod
-    def parse(cls, text: str, fitted: bool = False, noise: str | None = None) -> "Formula":
+    def parse(cls, text: str, fitted: bool = False, noise: str | None = None) -> Formula:
         """A formula that is already `fitted` is past correcting, and so its slips are let through."""
         if not isinstance(text, str):
             raise InputError(f"The formula must be text, not {type(text).__name__}. {_SHAPE}")

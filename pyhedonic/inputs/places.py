@@ -23,7 +23,7 @@ class Places:
     nearest: Array | None = None
 
     @classmethod
-    def of(cls, sales: pd.DataFrame, rows: Array) -> "Places | None":
+    def of(cls, sales: pd.DataFrame, rows: Array) -> Places | None:
         """None if next to none of these rows has a place."""
         with suppress(InputError):
             found = geo.find_coordinates(sales)

@@ -33,7 +33,7 @@ class Entries:
     weight: Array
 
     @classmethod
-    def of(cls, keys: Any, weights: Any) -> "Entries":
+    def of(cls, keys: Any, weights: Any) -> Entries:
         """From arrays whose last axis runs over the rows."""
         keys, weights = np.broadcast_arrays(keys, weights)
         kept = np.nonzero(weights)

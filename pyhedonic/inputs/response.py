@@ -81,7 +81,7 @@ class Response:
     core: ast.expr
 
     @classmethod
-    def of(cls, expression: Expression) -> "Response":
+    def of(cls, expression: Expression) -> Response:
         factor, shift, node = _peel_affine(expression.tree)
         if declared := _declared_log(node):
             return cls(expression, "log", (factor / math.log(declared[0]), shift), (1.0, 0.0), declared[1])

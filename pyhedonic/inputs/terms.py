@@ -52,7 +52,7 @@ class TermMatrix:
         return np.hstack([linear, *bases]) if bases else linear
 
     @cached_property
-    def dense(self) -> "TermMatrix":
+    def dense(self) -> TermMatrix:
         count = len(self.smooths) - len(self.sparse_smooths)
         return replace(self, smooths=self.smooths[:count], covariates=self.covariates[:count])
 
@@ -153,7 +153,7 @@ class TermMatrix:
         wanted = set(part.terms)
         return np.flatnonzero([owner in wanted for owner in owners])
 
-    def on(self, table: pd.DataFrame, only: Part | None = None) -> "TermMatrix":
+    def on(self, table: pd.DataFrame, only: Part | None = None) -> TermMatrix:
         """The same terms, or `only` some of them, for other rows."""
         if self.outdated:
             raise InputError(
@@ -217,7 +217,7 @@ def _is_later(new: Any, known: list[Any]) -> bool:
     """Whether new levels come after all the known ones, as periods do."""
     try:
         codes, _ = kinds.in_time_order(kinds.plain(pd.Series([*known, *new], dtype=object)))
-    except (InputError, TypeError):
+    except InputError, TypeError:
         return False
     return bool(codes[len(known) :].min() > codes[: len(known)].max())
 

@@ -151,7 +151,7 @@ class AreaCriteria(AreaEquations):
 
         with serial_blas():
             terms = chebyshev.series(deviance, [9, 9], 0.01)
-        return np.einsum("abs,sa,sb->s", terms, *map(chebyshev.Span.basis, spans, terms.shape))
+        return np.einsum("abs,sa,sb->s", terms, *map(chebyshev.Span.basis, spans, terms.shape, strict=False))
 
     def log_effects(self, draws: Draws) -> Array:
         total = -self.by_draws(draws, self._effects_deviance) / 2 if self.effects.random else 0 * draws["sigma"]

@@ -253,7 +253,7 @@ class AreaEquations(Problem):
         draws["noise_beta"] = mean[:, None] + sd * rng.standard_normal(sd.shape)
         draws["term_effects"] = rng.normal(0, draws["smooth_sd"][self.effect_scales])
         if self.effects.shrunk:
-            sd = np.column_stack([*map(self.delta_sd, draws["omega"], draws["kappa"])])
+            sd = np.column_stack([*map(self.delta_sd, draws["omega"], draws["kappa"], strict=False)])
             draws["delta"] = sd * rng.standard_normal(sd.shape)
         each = ({name: values[..., k] for name, values in draws.items()} for k in range(count))
         alpha, outer = np.column_stack([self.draw_effects(values, rng) for values in each]), [np.zeros((0, count))]

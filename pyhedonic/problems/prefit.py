@@ -73,7 +73,7 @@ class Mode:
     def _own_energy(self, x: Array) -> float:
         return self.energy(self._place @ x)
 
-    def search(self, start: Array | None = None, widely: bool = False) -> "Mode":
+    def search(self, start: Array | None = None, widely: bool = False) -> Mode:
         starts = [self.x if start is None else start]
         if widely:  # a prior far from the data gives a mode for each parameter that could take up the gap
             moves = np.diag(np.r_[2, 4, 6, np.full(len(self.x) - 3, 4)])[: 3 + self.sizes["tau_outer"]]
@@ -203,7 +203,7 @@ class Prefit:
     settled: bool = True
 
     @classmethod
-    def of(cls, problem: AreaEquations, priors: Priors, widely: bool = False, term: Term | None = None) -> "Prefit":
+    def of(cls, problem: AreaEquations, priors: Priors, widely: bool = False, term: Term | None = None) -> Prefit:
         """Student-t errors, a noise formula and a nonlinear `term` enter by scoring: each round is Gaussian."""
         if problem.has_moments:
             return cls(Mode(problem, problem.collapsed, priors).search(widely=widely))

@@ -20,5 +20,5 @@ class Route:
     complete: Callable[[Variables, int], Variables] = lambda variables, _: variables
     note: str = ""  # for the fit to say
 
-    def but(self, settings: Settings) -> "Route":
+    def but(self, settings: Settings) -> Route:
         return replace(self, settings=settings)

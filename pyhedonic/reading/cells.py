@@ -58,7 +58,7 @@ class Column:
     readings: dict[str, pd.Series]
 
     @classmethod
-    def of(cls, cells: pd.Series, as_text: bool, true_numbers: Collection[str]) -> "Column":
+    def of(cls, cells: pd.Series, as_text: bool, true_numbers: Collection[str]) -> Column:
         codes, distinct = pd.factorize(cells.fillna(""))
         raw = pd.Series(distinct, dtype="string")
         text = raw.str.strip()

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from pyhedonic.errors import InputError
 from pyhedonic.results.fit import Fit
 
 Fits = Mapping[str, Fit] | Sequence[Fit]
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 def by_name(fits: Fits | Fit) -> dict[str, Fit]:
@@ -22,7 +21,7 @@ def by_name(fits: Fits | Fit) -> dict[str, Fit]:
     return named
 
 
-def of_one_fit(function: F) -> F:
+def of_one_fit[F: Callable[..., Any]](function: F) -> F:
     """Check the first argument, which is easily confused with the dict of fits that other functions take."""
 
     @wraps(function)

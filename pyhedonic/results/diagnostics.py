@@ -36,7 +36,7 @@ class Diagnostics:
     method: str = "hmc"
 
     @classmethod
-    def of(cls, tree: xr.DataTree, settings: Mapping[str, Any]) -> "Diagnostics":
+    def of(cls, tree: xr.DataTree, settings: Mapping[str, Any]) -> Diagnostics:
         posterior = tree["posterior"].to_dataset()
         chains, draws = posterior.sizes["chain"], posterior.sizes["draw"]
         names = [name for variable in posterior.values() for name in element_names(variable)]

@@ -285,8 +285,8 @@ class Fit(FitState):
     def to_arviz(
         self, *, log_likelihood: bool | None = None, posterior_predictive: bool = False, log_prior: bool = False,
         thin: int = 1,
-    ) -> Any:  # fmt: skip
-        """A copy of `idata` with further groups, for every `thin`-th draw, as the installed `arviz` takes it.
+    ) -> xr.DataTree:  # fmt: skip
+        """A copy of `idata` with further groups, for every `thin`-th draw.
 
         The per-sale groups hold sales x draws values, and are worked out when ArviZ first reads them. The
         log-likelihood, which is there by default if the fit can give it, is conditional on the area effects.
@@ -306,7 +306,7 @@ class Fit(FitState):
         for group in ("posterior", "posterior_predictive") if self.record.prior_only else ():
             if group in tree:
                 tree[group.replace("posterior", "prior")] = tree[group].to_dataset()
-        return for_arviz.native(tree)
+        return tree
 
     def describe(self) -> list[str]:
         """What was fitted to what, in a few lines."""

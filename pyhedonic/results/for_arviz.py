@@ -1,4 +1,4 @@
-"""Further groups of ArviZ's schema, and trees as the installed `arviz` takes them."""
+"""Further groups of ArviZ's schema."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -44,10 +44,3 @@ def log_prior(problem: Problem, draws: Draws, posterior: xr.Dataset) -> xr.Datas
         axes = {str(dim): posterior[dim].to_numpy() for dim in posterior[name].dims if dim not in SAMPLE}
         densities[name] = with_chains(priors.log_pdf(problem.priors, name, values), posterior, **axes)
     return xr.Dataset(densities)
-
-
-def native(tree: xr.DataTree) -> Any:
-    """ArviZ 1 takes a DataTree. Python 3.11 gets an earlier one, which has a class of its own."""
-    import arviz  # slow to import
-
-    return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree

@@ -124,7 +124,7 @@ class Pointwise:
     by_area: Array
 
     @classmethod
-    def of(cls, design: Design, jobs: Jobs, draws: int, efficiency: float) -> "Pointwise":
+    def of(cls, design: Design, jobs: Jobs, draws: int, efficiency: float) -> Pointwise:
         by_area, in_sample, lock = np.zeros((len(design.areas), draws)), [], Lock()
 
         def add(rows: Array, log_lik: Array) -> None:

@@ -148,7 +148,7 @@ def move_of(design: Design, variable: str, step: Step = None, quoted: bool = Fal
     relative = isinstance(step, str) and step.endswith("%") and column.dtype.kind not in "Mm"
     try:
         size = float(str(step).removesuffix("%") if relative else step)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         size = np.nan
     if not np.isfinite(size) or not size:
         raise InputError(f"The step of {variable!r} is {step!r}. Give a number other than 0, or a share such as '1%'.")

@@ -61,7 +61,7 @@ class OwnProgram:
         assert self.file
         return Program.of(*self.file)
 
-    def draws(self, chosen: Array | slice) -> "OwnProgram":
+    def draws(self, chosen: Array | slice) -> OwnProgram:
         return replace(self, parameters={name: values[..., chosen] for name, values in self.parameters.items()})
 
     @property

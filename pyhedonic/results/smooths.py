@@ -35,7 +35,7 @@ class FittedTerm:
     prefix: str
 
     @classmethod
-    def named(cls, problem: Problem, draws: Draws, term: str) -> "FittedTerm":
+    def named(cls, problem: Problem, draws: Draws, term: str) -> FittedTerm:
         marked, _, rest = term.partition(":")
         is_noise = marked.strip() == "noise"
         terms, coef = (problem.design.noise, "noise_coef") if is_noise else (problem.design.X, "coef")

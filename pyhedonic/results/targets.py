@@ -1,7 +1,7 @@
 """New rows to value: checked, placed in areas, and turned into expected values by draw."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,6 @@ from pyhedonic.problems.base import NOISE_PREFIX, Draws, Problem
 from pyhedonic.results import triage, uninformed
 from pyhedonic.threads import in_threads
 
-R = TypeVar("R")
 _BEHIND, _AHEAD = pd.Timedelta(days=366), pd.Timedelta(days=3 * 366)
 
 
@@ -213,7 +212,7 @@ class Targets:
             faults.pop(f"{name} is out of range", None)
         return triage.joined(faults, np.full(len(self.table), "ok", dtype=object))
 
-    def map(self, work: Callable[[Array], R], draws: Draws) -> Iterator[tuple[Array, R]]:
+    def map[R](self, work: Callable[[Array], R], draws: Draws) -> Iterator[tuple[Array, R]]:
         """Work on blocks of rows, with the rows of an area kept together."""
         keys = [pd.factorize(self.rows[level])[0] for level in reversed(self.problem.design.areas.levels)]
         order = np.lexsort(keys)

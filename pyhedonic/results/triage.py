@@ -138,7 +138,7 @@ class Triage:
         self.add(levels[-1], "has a new level", new)
 
     @classmethod
-    def of(cls, problem: Problem, table: pd.DataFrame, areas: pd.DataFrame | None, others: Any = ()) -> "Triage":
+    def of(cls, problem: Problem, table: pd.DataFrame, areas: pd.DataFrame | None, others: Any = ()) -> Triage:
         """`table` is `dated`. `others` are columns that the model reads beyond the formula's."""
         design, known = problem.design, problem.design.known
         names = [name for name in dict.fromkeys([*design.formula.sale_columns, *others]) if name not in design.borrowed]

@@ -137,12 +137,12 @@ class Program:
     source: dict[str, str]
 
     @classmethod
-    def read(cls, file: FilePath, stock: bool = False) -> "Program":
+    def read(cls, file: FilePath, stock: bool = False) -> Program:
         text, source = flattened(path := _existing(file))
         return replace(cls.of(path, text), stock=stock, source=source)
 
     @classmethod
-    def of(cls, name: FilePath, text: str) -> "Program":
+    def of(cls, name: FilePath, text: str) -> Program:
         info = _declarations(cmdstan := toolchain.find(), Path(name), text)
         inputs = {key: declared["type"] for key, declared in info["inputs"].items()}
         outputs = [*info["parameters"], *info["transformed parameters"], *info["generated quantities"]]

@@ -63,7 +63,7 @@ class CmdStan:
     version: tuple[int, ...]
 
     @classmethod
-    def at(cls, home: Path) -> "CmdStan | None":
+    def at(cls, home: Path) -> CmdStan | None:
         makefile = home / "makefile"
         if not (makefile.is_file() and (home / "bin" / f"stanc{EXE}").is_file()):
             return None

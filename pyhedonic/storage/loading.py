@@ -104,7 +104,7 @@ def load(path: FilePath, stan_file: FilePath | None = None) -> Fit:
     try:
         tree, saved, version = container.read(file)
         return _with_own(_rebuilt(saved, tree, version), saved.get("own"), stan_file)
-    except (InputError, StanError):
+    except InputError, StanError:
         raise
     except (OSError, ValueError, KeyError, IndexError, TypeError, AttributeError, RuntimeError) as error:
         raise InputError(f"{path} {_DAMAGED} ({error}). Copy it again, or fit again.") from error

@@ -11,6 +11,7 @@ from pyhedonic.errors import InputError, some
 from pyhedonic.inputs import areas as area_input
 from pyhedonic.inputs import columns, kinds
 from pyhedonic.inputs import geometry as geo
+from pyhedonic.inputs.columns import Faults
 from pyhedonic.inputs.smooths import require_dates
 from pyhedonic.results.triage import Triage
 from pyhedonic.valuation.likeness import Likeness, coordinates
@@ -98,7 +99,7 @@ class Sales:
         if self.place or len(self.columns) > 3:  # or else like homes would pass for one
             self.set_aside(rows.index[rows.duplicated()], "the sale is a duplicate")
 
-    def _fill_areas(self, gaps: columns.Faults) -> columns.Faults:
+    def _fill_areas(self, gaps: Faults) -> Faults:
         """A sale with coordinates and no area gets that of the nearest sale. The gaps that are left."""
         lacking, placed = np.any([*gaps.values()], axis=0), self.table[self.place].notna().all(axis=1).to_numpy()
         donors, filled = self.table[placed & ~lacking], placed & lacking
@@ -147,7 +148,7 @@ class Sales:
     def of(
         cls, sales: pd.DataFrame, price: str, date: str, names: Sequence[str], areas: pd.DataFrame | None,
         levels: list[str], parcel: str | None,
-    ) -> "Sales":  # fmt: skip
+    ) -> Sales:  # fmt: skip
         given, ids = columns.require_table(sales, "sales"), [*levels, *columns.names(parcel)]
         if price in names:
             raise InputError(f"`columns` has the price itself, {price!r}. List only what describes a home.")

@@ -125,7 +125,7 @@ def index(
         rows = np.tile(baskets[groups], len(periods)).ravel()
         terms = _at(design, part, table[part.columns].iloc[rows], np.resize(dates, len(rows)))
         mean = sparse.kron(sparse.eye_array(len(rows) // size), np.full((1, size), 1 / size), "csr")
-        dense = sum(mean[:, some] @ terms.dense[some] for some in blocks(len(rows), terms.dense.width + 32))
+        dense: Any = sum(mean[:, some] @ terms.dense[some] for some in blocks(len(rows), terms.dense.width + 32))
         level = dense @ coef[: terms.dense.width] + mean @ terms.sparse_part(slice(None)) @ coef[terms.dense.width :]
         unknown = uninformed.of_terms(fit.problem, draws, terms, slice(None))
         level += uninformed.drawn([replace(own, weights=mean @ own.weights) for own in unknown], fit.record.seed)

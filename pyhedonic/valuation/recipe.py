@@ -42,7 +42,7 @@ class Number:
     zero: str = ""  # a term for the homes that have none of it
 
     @classmethod
-    def of(cls, column: pd.Series) -> "Number":
+    def of(cls, column: pd.Series) -> Number:
         """Wild values are clipped, so that none bends a curve or is followed beyond it. Sizes are taken in logs."""
         name, text = str(column.name), quoted(str(column.name))
         x = (kinds.years(column) if column.dtype.kind == "M" else column).to_numpy(dtype=float)

@@ -58,7 +58,7 @@ class Filled:
     copies: pd.DataFrame
 
     @classmethod
-    def of(cls, fit: Fit, parcels: pd.DataFrame, as_of: Any) -> "Filled":
+    def of(cls, fit: Fit, parcels: pd.DataFrame, as_of: Any) -> Filled:
         design = fit.problem.design
         found = Triage.of(fit.problem, triage.dated(design, parcels, as_of), None)
         names = [name for name in found.gaps if name in design.known]

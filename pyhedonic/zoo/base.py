@@ -70,7 +70,7 @@ class Model(ABC):
         """Columns that the model reads beyond the formula's."""
         return self.columns
 
-    def for_formula(self, formula: str) -> "Model":
+    def for_formula(self, formula: str) -> Model:
         """With any option that the formula settles."""
         return self
 
@@ -127,7 +127,7 @@ class AreaModel(Model):
     def problem_class(self) -> Callable[[Design, Priors | None, Effects], Problem]:
         return _ERRORS[self.errors]
 
-    def unselected(self) -> "AreaModel":
+    def unselected(self) -> AreaModel:
         """The model with nothing chosen by looking at the prices, as a simulation needs it."""
         return self
 

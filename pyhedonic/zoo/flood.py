@@ -52,7 +52,7 @@ class Flood(AreaModel):
     def stem(self) -> str:
         return "flood_log" if self.log else self.name
 
-    def for_formula(self, formula: str) -> "Flood":
+    def for_formula(self, formula: str) -> Flood:
         return replace(self, log=Formula.parse(formula).response.is_log)
 
     def design_options(self, sales: int) -> dict[str, Any]:
