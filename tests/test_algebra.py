@@ -10,6 +10,7 @@ from scipy import sparse
 from pyhedonic.algebra import moran
 from pyhedonic.algebra.fields import SAR, Leroux
 from pyhedonic.algebra.multipliers import feedback, spillover
+from pyhedonic.algebra.pencil import Pencil
 from pyhedonic.inputs.weights import binary
 from pyhedonic.results.mixing import mixing
 
@@ -94,3 +95,15 @@ def test_eigenvectors_dense_and_sparse(negative, monkeypatch):
     monkeypatch.setattr(moran, "DENSE_UP_TO", 10)
     np.testing.assert_allclose(moran.candidates(C, 0.6, negative, 44).vectors, found.vectors, atol=1e-6)
     assert moran.candidates(C, 0, negative, 5).candidates == 5
+
+
+@pytest.mark.parametrize("columns", [2, 300])
+def test_panels_solve_as_the_dense_matrix_does(columns, monkeypatch):
+    monkeypatch.setattr("pyhedonic.algebra.pencil._LARGE", 0)
+    monkeypatch.setattr("pyhedonic.algebra.pencil._WORTH_THREADS", 0)
+    rng = np.random.default_rng(columns)
+    A = sparse.random_array((900, 500), density=0.005, rng=rng, format="csr")
+    factor = Pencil([A.T @ A], symmetric=True).factor(2.0, diagonal=np.full(500, 0.1))
+    whole, right = 2 * (A.T @ A).toarray() + 0.1 * np.eye(500), rng.standard_normal((500, columns))
+    assert factor.by_panels and factor.log_det() == pytest.approx(np.linalg.slogdet(whole)[1])
+    np.testing.assert_allclose(factor.solve(right), np.linalg.solve(whole, right), atol=1e-9)

@@ -25,6 +25,11 @@ class Conditional:
     mean: Array
     precision: Array
     deviance: float
+    root: Array  # of the precision, lower triangular
+
+    @cached_property
+    def variances(self) -> Array:
+        return np.sum(linalg.lapack.dtrtri(self.root, lower=True)[0] ** 2, axis=0)
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,7 @@ class Reduction:
         mean = self.pilot + linalg.cho_solve((root, True), pull, check_finite=False)
         occam = 2 * np.log(np.diag(root)).sum() - np.log(prior_precision).sum()
         deviance = self.deviance(mean, sigma) + prior_precision @ (mean - prior_mean) ** 2 + occam
-        return Conditional(mean, precision, float(deviance))
+        return Conditional(mean, precision, float(deviance), root)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,8 @@ class SaleLevel(Collapsed):
         self.is_diagonal = False
         if self.blocks:
             own = sparse.eye_array(pattern.shape[0], format="csr")[self.spans[-1]]
-            self._pencil = Pencil([pattern, *(own.T @ piece @ own for piece in (field.pieces if self.spatial else ()))])
+            pieces = [own.T @ piece @ own for piece in (field.pieces if self.spatial else ())]
+            self._pencil = Pencil([pattern, *pieces], symmetric=True)
 
     def weighted(self, count: float, total: Array, cross: Array, information: sparse.csr_array) -> SaleLevel:
         new = copy(self)

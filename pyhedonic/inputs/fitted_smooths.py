@@ -83,9 +83,9 @@ class PooledSmooth(Smooth):
     def basis(self, covariates: Array) -> Array:
         return (self.sparse_basis(covariates).toarray() - self.state["mean"])[:, self.keep]
 
-    def uninformed(self, covariates: Array) -> dict[str, pooled.Entries]:
+    def uninformed(self, weights: pooled.Weights) -> dict[str, pooled.Entries]:
         """By scale, the weights on effects that no sale informed."""
-        found = zip(self.scale_names, self.kind.columns(covariates)[1], strict=True)
+        found = zip(self.scale_names, weights[1], strict=True)
         return {name: entries for name, entries in found if name and len(entries.row)}
 
     def outside(self, covariates: Array) -> Array:

@@ -40,6 +40,10 @@ class Entries:
         return cls(kept[-1], keys[kept].astype(np.int64), weights[kept].astype(float))
 
 
+# Some rows' weights on a term's stored effects, and for each of its scales those on other keys.
+type Weights = tuple[sparse.csr_array, list[Entries]]
+
+
 def _key(first: Array, second: Any) -> Array:
     return first.astype(np.int64) * _SHIFT + (np.asarray(second).astype(np.int64) + _SHIFT // 2)
 
@@ -93,8 +97,7 @@ class Pooled(ABC):
     def sizes(self) -> list[int]:
         return [len(keys) for keys in self.state["keys"]]
 
-    def columns(self, x: Array) -> tuple[sparse.csr_array, list[Entries]]:
-        """The weights on the stored effects, and for each scale those on other keys."""
+    def columns(self, x: Array) -> Weights:
         stored, unseen = [], []
         for entries, index in zip(self.entries(x), self._indexes, strict=True):
             known = (column := index.get_indexer(entries.key)) >= 0

@@ -75,9 +75,14 @@ def _bending(points: Array, knots: Array) -> Array:
 _projection = lru_cache(pyproj.Proj)
 
 
+@lru_cache(maxsize=4)  # a model's fields all ask for the same rows in turn
+def _projected(projection: str, degrees: bytes) -> Array:
+    return np.column_stack(_projection(projection)(*np.frombuffer(degrees).reshape(-1, 2).T))
+
+
 def planar(x: Array, state: State) -> Array:
     if state["projection"]:
-        x = np.column_stack(_projection(state["projection"])(*x[:, state["degrees"]].T))
+        x = _projected(state["projection"], x[:, state["degrees"]].astype(float).tobytes())
     return (x - state["origin"]) / state["unit"]
 
 

@@ -18,6 +18,7 @@ from pyhedonic.inputs.expressions import Expression, State
 from pyhedonic.inputs.fitted_smooths import PooledSmooth, Smooth
 from pyhedonic.inputs.formula import Part
 from pyhedonic.inputs.formulaic_compat import Coded, Coder, Term, is_categorical, unwrapped
+from pyhedonic.inputs.pooled import Weights
 from pyhedonic.limits import LIMITS, require_within
 
 _DATE_TEXT = r"\d{1,2}[/.-]\d{1,2}[/.-]\d{2,4}(?:[ T].*)?|\d{1,2}[ -][A-Za-z]{3,9}[ -]\d{2,4}|\d{4}[-/]\d\d?[-/]\d\d?.*"
@@ -66,9 +67,13 @@ class TermMatrix:
     def sparse_smooths(self) -> list[tuple[PooledSmooth, Array]]:
         return [(smooth, x) for smooth, x in self.pooled if smooth.is_sparse]
 
-    def sparse_part(self, rows: Rows) -> sparse.csr_array:
-        """The sparse columns, before `sparse_mean` is taken from them."""
-        parts = [smooth.sparse_basis(x[rows]) for smooth, x in self.sparse_smooths]
+    def weights(self, rows: Rows) -> dict[str, Weights]:
+        """Of each sum of independent effects."""
+        return {smooth.name: smooth.kind.columns(x[rows]) for smooth, x in self.pooled}
+
+    def sparse_part(self, rows: Rows, weights: dict[str, Weights] | None = None) -> sparse.csr_array:
+        """The sparse columns, before `sparse_mean` is taken from them. These rows' `weights` save making them again."""
+        parts = [weights[s.name][0] if weights else s.sparse_basis(x[rows]) for s, x in self.sparse_smooths]
         return sparse.hstack(parts, format="csr") if parts else self.linear[rows][:, :0]
 
     @cached_property
@@ -85,10 +90,12 @@ class TermMatrix:
         """What centring the sparse columns takes from every row."""
         return self.sparse_mean @ coef[self.dense.width :]
 
-    def times(self, rows: Rows, coef: Array, offset: Array | None = None) -> Array:
+    def times(
+        self, rows: Rows, coef: Array, offset: Array | None = None, weights: dict[str, Weights] | None = None
+    ) -> Array:
         product = self.dense[rows] @ coef[: self.dense.width]
         if self.sparse_smooths:
-            product += self.sparse_part(rows) @ coef[self.dense.width :]
+            product += self.sparse_part(rows, weights) @ coef[self.dense.width :]
             product -= self.offset(coef) if offset is None else offset
         return product
 

@@ -46,6 +46,7 @@ class Mode:
         self._exact = lru_cache(maxsize=2 if problem.sparse_scales else 8)(collapsed.at)
         self._expansion: Expansion | None = None
         self._deviances: dict[bytes, float] = {}
+        self._latest: dict[float, tuple[Array, Conditional]] = {}  # by noise, with its prior precisions
         names = [name for name in ("tau_outer", "smooth_sd", "omega", "kappa") if name in priors]
         self.sizes = {name: len(listed(priors, name)) for name in names}
         blocks = [as_array(priors[name]) for name in problem.columns if name in priors]
@@ -138,8 +139,17 @@ class Mode:
         # The sparse blocks' scales leave the coefficients' factorisation as it is.
         mean, precision = self.prior(at)
         if (key := np.r_[at.noise, precision].tobytes()) not in self._deviances:
-            self._deviances[key] = self._expansion.exact.condition(at.noise, mean, precision).deviance
+            self._deviances[key] = self._around(self._expansion.exact, at.noise, mean, precision)
         return self._deviances[key] + self._expansion.change(self.ratios(at), at.rho, at.noise)
+
+    def _around(self, exact: Reduction, noise: float, mean: Array, precision: Array) -> float:
+        """The deviance. For a numerical gradient's tiny steps, its slopes at the last point spare a factorisation."""
+        if noise in self._latest and np.allclose(precision, self._latest[noise][0], rtol=2e-4, atol=0):
+            near, joint = self._latest[noise]
+            return joint.deviance + float((precision - near) @ (joint.variances + (joint.mean - mean) ** 2 - 1 / near))
+        joint = exact.condition(noise, mean, precision)
+        self._latest = dict([*self._latest.items()][-1:]) | {noise: (precision, joint)}
+        return joint.deviance
 
     def prior(self, at: Variances) -> tuple[Array, Array]:
         """The means and precisions of all the coefficients."""

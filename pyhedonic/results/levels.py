@@ -114,6 +114,6 @@ def level_terms(problem: Problem, location: list[str], draws: Draws, seed: int) 
         )
         X[np.ix_(some[inexact[some]], placed)] = (mean @ terms.dense[:])[inexact[some]]
         rest[some] = mean @ terms.sparse_part(slice(None)) @ effects - terms.sparse_mean @ effects
-        unknown = uninformed.of_terms(problem, draws, terms, slice(None))
+        unknown = uninformed.of_terms(problem, draws, terms, terms.weights(slice(None)))
         rest[some] += uninformed.drawn([replace(own, weights=mean @ own.weights) for own in unknown], seed)
     return X @ coef[: dense.width] + rest

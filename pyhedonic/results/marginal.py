@@ -48,7 +48,7 @@ def stock_effects(draws: Draws, seed: int, targets: Targets, move: Move) -> Arra
     )
 
     def fresh(terms: Any, rows: Array) -> Array:
-        return uninformed.drawn(uninformed.of_terms(problem, draws, terms, rows), seed)
+        return uninformed.drawn(uninformed.of_terms(problem, draws, terms, terms.weights(rows)), seed)
 
     def shift(rows: Array, now: Any, setting: int) -> Array:
         """From the terms' columns as they are `now`, or else from the start; one row if all the rows shift alike."""

@@ -81,7 +81,9 @@ def _under_skew(targets: Targets, draws: Draws, shares: list[float]) -> Callable
         centre, sd = value.mean(axis=1), np.sqrt(value.var(axis=1) + extra.mean(axis=1))
         log_spread, doubt = np.zeros((2, len(rows)))
         if (spreads := problem.log_spread(stand_ins, targets.noise, rows)) is not None:
-            unknown = uninformed.variance(uninformed.of_terms(problem, stand_ins, targets.noise, rows, NOISE_PREFIX))
+            unknown = uninformed.variance(
+                uninformed.of_terms(problem, stand_ins, targets.noise, targets.noise.weights(rows), NOISE_PREFIX)
+            )
             log_spread, doubt = spreads.mean(axis=1), np.sqrt(spreads.var(axis=1) + unknown.mean(axis=1))
         reach = response.farthest + 3 * sd
         return np.array([*(centre + predictive(sd, log_spread, doubt).clip(-reach, reach)), np.nan * centre])

@@ -100,5 +100,7 @@ def contribution(term: FittedTerm, posterior: xr.Dataset, at: pd.DataFrame | Non
     require_within("values in one result", len(points) * term.coef.shape[1])
     values = term.on_grid(points, term.coef) if at is None else term.values(points, term.coef)
     if isinstance(smooth, PooledSmooth):
-        values += uninformed.drawn(uninformed.of_smooth(term.problem, term.draws, smooth, points, term.prefix), seed)
+        values += uninformed.drawn(
+            uninformed.of_smooth(term.problem, term.draws, smooth, smooth.kind.columns(points), term.prefix), seed
+        )
     return with_chains(values, posterior, point=labels).assign_coords(coords).rename(term.prefix + smooth.name)

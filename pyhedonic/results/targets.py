@@ -11,6 +11,7 @@ from pyhedonic.errors import InputError, some
 from pyhedonic.inputs import areas as area_input
 from pyhedonic.inputs import columns, ids
 from pyhedonic.inputs.design import checked_rows
+from pyhedonic.inputs.pooled import Weights
 from pyhedonic.inputs.terms import TermMatrix
 from pyhedonic.limits import require_within
 from pyhedonic.problems.area import AreaProblem
@@ -220,8 +221,12 @@ class Targets:
         pieces = [order[block] for block in blocks(len(order), len(draws["sigma"]) + self.X.dense.width)]
         return zip(pieces, in_threads(work, pieces), strict=True)
 
-    def _known(self, draws: Draws, rows: Array) -> Array:
-        value, units, new = self.X.times(rows, draws["coef"], draws.get("offset")), self.units[rows], self.new[rows]
+    def _known(self, draws: Draws, rows: Array, weights: dict[str, Weights] | None = None) -> Array:
+        value, units, new = (
+            self.X.times(rows, draws["coef"], draws.get("offset"), weights),
+            self.units[rows],
+            self.new[rows],
+        )
         if not new.any():
             value += self._effects(draws)[units[:, -1]]
         else:
@@ -229,26 +234,27 @@ class Targets:
             value[new] += self.problem.effects_elsewhere(draws, units[new], self._terms[rows[new]])[0]
         return value
 
-    def _unknown(self, draws: Draws, rows: Array) -> list[uninformed.Effects]:
+    def _unknown(self, draws: Draws, rows: Array, weights: dict[str, Weights]) -> list[uninformed.Effects]:
         unknown, levels, units = [], self.problem.design.areas.levels, self.units[rows]
         if self.new[rows].any():
             variances = self.problem.effects_elsewhere(draws, units[:0], self._terms[:0])[1]
             paths = self.rows.iloc[rows]
             unknown = [uninformed.of_areas(paths[levels[: k + 1]], units[:, k] < 0, v) for k, v in enumerate(variances)]
-        return unknown + uninformed.of_terms(self.problem, draws, self.X, rows)
+        return unknown + uninformed.of_terms(self.problem, draws, self.X, weights)
 
     def moments(self, draws: Draws, rows: Array) -> tuple[Array, Array]:
         """The undiscounted value by row and draw, and the variance that unknown effects add to it."""
-        return self._known(draws, rows), uninformed.variance(self._unknown(draws, rows))
+        weights = self.X.weights(rows)
+        return self._known(draws, rows, weights), uninformed.variance(self._unknown(draws, rows, weights))
 
     def fresh(self, draws: Draws, rows: Array, seed: int) -> Array:
-        return uninformed.drawn(self._unknown(draws, rows), seed)
+        return uninformed.drawn(self._unknown(draws, rows, self.X.weights(rows)), seed)
 
     def spread(self, draws: Draws, rows: Array, seed: int) -> Array | float:
         """Each row's scale of errors, over sigma."""
         if (log_spread := self.problem.log_spread(draws, self.noise, rows)) is None:
             return 1.0
-        unknown = uninformed.of_terms(self.problem, draws, self.noise, rows, NOISE_PREFIX)
+        unknown = uninformed.of_terms(self.problem, draws, self.noise, self.noise.weights(rows), NOISE_PREFIX)
         return np.exp(log_spread + uninformed.drawn(unknown, seed))
 
     def values(self, draws: Draws, rows: Array, seed: int) -> Array:

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pyhedonic.arrays import Array, Rows
+from pyhedonic.arrays import Array
 from pyhedonic.inputs import ids
 from pyhedonic.inputs.fitted_smooths import PooledSmooth
+from pyhedonic.inputs.pooled import Weights
 from pyhedonic.inputs.terms import TermMatrix
 from pyhedonic.problems.base import Draws, Problem
 
@@ -35,18 +36,22 @@ def of_areas(paths: pd.DataFrame, new: Array, variance: Array) -> Effects:
     return Effects(weights, variance, names)
 
 
-def of_smooth(problem: Problem, draws: Draws, smooth: PooledSmooth, x: Array, prefix: str) -> list[Effects]:
+def of_smooth(problem: Problem, draws: Draws, smooth: PooledSmooth, own: Weights, prefix: str) -> list[Effects]:
     found = []
-    for scale, entries in smooth.uninformed(x).items():
+    for scale, entries in smooth.uninformed(own).items():
         keys, which = np.unique(entries.key, return_inverse=True)
-        weights = sparse.csr_array((entries.weight, (entries.row, which)), shape=(len(x), len(keys)))
+        weights = sparse.csr_array((entries.weight, (entries.row, which)), shape=(own[0].shape[0], len(keys)))
         names = partial(lambda scale, keys: [f"{prefix}{scale} {key}" for key in keys], scale, keys)
         found.append(Effects(weights, draws["smooth_sd"][list(problem.scales).index(prefix + scale)] ** 2, names))
     return found
 
 
-def of_terms(problem: Problem, draws: Draws, terms: TermMatrix, rows: Rows, prefix: str = "") -> list[Effects]:
-    return [own for smooth, x in terms.pooled for own in of_smooth(problem, draws, smooth, x[rows], prefix)]
+def of_terms(
+    problem: Problem, draws: Draws, terms: TermMatrix, weights: dict[str, Weights], prefix: str = ""
+) -> list[Effects]:
+    return [
+        own for smooth, _ in terms.pooled for own in of_smooth(problem, draws, smooth, weights[smooth.name], prefix)
+    ]
 
 
 def variance(effects: list[Effects]) -> Array:

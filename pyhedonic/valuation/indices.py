@@ -127,7 +127,7 @@ def index(
         mean = sparse.kron(sparse.eye_array(len(rows) // size), np.full((1, size), 1 / size), "csr")
         dense: Any = sum(mean[:, some] @ terms.dense[some] for some in blocks(len(rows), terms.dense.width + 32))
         level = dense @ coef[: terms.dense.width] + mean @ terms.sparse_part(slice(None)) @ coef[terms.dense.width :]
-        unknown = uninformed.of_terms(fit.problem, draws, terms, slice(None))
+        unknown = uninformed.of_terms(fit.problem, draws, terms, terms.weights(slice(None)))
         level += uninformed.drawn([replace(own, weights=mean @ own.weights) for own in unknown], fit.record.seed)
         level = level.reshape(-1, len(periods), level.shape[-1])
         return np.stack(
