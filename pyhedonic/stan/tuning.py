@@ -14,8 +14,9 @@ MARGINAL: Settings = {"iter_warmup": 300, "metric": "diag_e", "inits": 1.0, "ada
 FLOOD: Settings = {"iter_warmup": 75, "metric": "unit_e", "inits": 1.0, "step_size": 0.3, "adapt_delta": 0.9}
 # Where gradients are dear: seven steps make a move of about pi / 2, which is all that the tails need.
 LARGE_FLOOD: Settings = {"adapt_delta": 0.8, "max_treedepth": 3, CAPPED: True}
-# For a user's copy of a stock program, whose own parameters are on scales that Stan must find.
-COPY: Settings = {"iter_warmup": 150, "metric": "diag_e", "inits": 1.0, "adapt_delta": 0.8}
+# For a user's copy of a stock program, whose own parameters are on scales that Stan must find. The rest is near
+# normal, for which an acceptance of 0.65 is best (Beskos et al., 2013); after divergences, the rerun raises it.
+COPY: Settings = {"iter_warmup": 150, "metric": "diag_e", "inits": 1.0, "adapt_delta": 0.65}
 
 
 def adapted(dimension: int) -> Settings:

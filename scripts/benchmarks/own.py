@@ -2,9 +2,11 @@
 
 import re
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from common import Case, checks, parser, show, timed
+import numpy as np
+from common import Case, checks, parser, peak_gb, show, timed
 
 import pyhedonic as ph
 
@@ -36,8 +38,12 @@ if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--edits", nargs="+", default=list(edits()))
     options.add_argument("--sides", nargs="+", default=["copy", "textbook"])
-    args = options.parse_args()
-    case = Case("log(price) ~ log(living_area) + age + C(year) | downtown_km", *ph.datasets.lucas_county(), "cell")
+    options.add_argument("--sales", type=int, help="draw this many, with a little noise, and time what follows a fit")
+    args, (sales, areas) = options.parse_args(), ph.datasets.lucas_county()
+    if args.sales:
+        sales = sales.sample(args.sales, replace=True, random_state=1, ignore_index=True)
+        sales["price"] *= np.random.default_rng(1).lognormal(0, 0.1, len(sales))
+    case = Case("log(price) ~ log(living_area) + age + C(year) | downtown_km", sales, areas, "cell")
     texts = {"copy": ph.zoo.HSAR().source(), "textbook": ph.zoo.textbook("hsar").read_text()}
     for name in args.edits:
         for side in args.sides:
@@ -49,6 +55,7 @@ if __name__ == "__main__":
                 fit, seconds = case.fit(ph.zoo.HSAR(stan_file=file, columns=["living_area"] * (name == "effect")))
             row = {"seconds": seconds, "ess/s": fit.diagnostics.least_ess / seconds, "passed": fit.diagnostics.ok}
             row["steps"] = fit.idata["sample_stats"]["n_steps"].mean().item()
-            if (name, side) == ("effect", "copy"):
-                row |= {"loo": timed(fit.loo)[1], "predict 1,000": timed(lambda f=fit: f.predict(case.sales[:1000]))[1]}
+            if args.sales:
+                asks = {"loo": fit.loo, "dic": fit.dic, "predict 1,000": partial(fit.predict, sales[:1000])}
+                row |= {ask: timed(action)[1] for ask, action in asks.items()} | {"peak GB": peak_gb()}
             show(f"{name}, {side}", row | checks(fit))
