@@ -3,11 +3,14 @@
 import calibrate
 import model_choice
 import pytest
+from test_quadrature import GAUSSIAN
 
 pytestmark = pytest.mark.slow
+# Quadrature checks these with far more power.
+EXACT = [name + size for name in GAUSSIAN for size in ("", " with few sales")]
 
 
-@pytest.mark.parametrize("name", [name for name in calibrate.CASES if name != calibrate.FAULTY])
+@pytest.mark.parametrize("name", [name for name in calibrate.CASES if name not in EXACT and name != calibrate.FAULTY])
 def test_ranks_are_uniform(name):
     assert calibrate.verdict(calibrate.ranks(name, 40))["adjusted p"] > 0.002
 
