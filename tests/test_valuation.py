@@ -1,6 +1,7 @@
 """A revaluation, on a made-up county whose truth is known."""
 
 import io
+import re
 from functools import cache
 
 import assesspy
@@ -338,7 +339,7 @@ def test_a_model_without_its_sales_values_homes_and_holds_none(tmp_path):
     shared, sales, content = ph.load(file), model().problem.design.sales, file.read_bytes()
     for values in (sales["price"], np.log(sales["price"]), sales["lon"].sort_values()[1:-1]):
         assert not [value for value in values.to_numpy(dtype=float)[::7] if value.tobytes() in content]
-    assert b"P-0" not in content and "sales withheld" in repr(shared)
+    assert not re.search(rb"P-\d{5}", content) and "sales withheld" in repr(shared)
     homes = parcels().assign(baths=lambda rows: rows["baths"].mask(rows.index == rows.index[0], 9))
     pd.testing.assert_frame_equal(ph.valuation.roll(shared, homes, AS_OF), ph.valuation.roll(model(), homes, AS_OF))
     pd.testing.assert_frame_equal(*(ph.valuation.explain(fit, homes[:1], AS_OF) for fit in (shared, model())))
