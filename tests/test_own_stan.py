@@ -75,12 +75,12 @@ def test_a_textbook_program_answers_as_the_stock_model_does(changed):
 @pytest.mark.parametrize("name", MODELS)
 def test_every_program_defines_the_stock_equations(name):
     """The claim is checked against log_lik and log_effects, and y_rep has the stock spread around the stock mean."""
-    fit = case(name).textbook().fit(chains=1, draws=300, iter_warmup=150)
+    fit = case(name).textbook().fit(chains=1, draws=300, iter_warmup=150, sig_figs=17)  # a tau may be tiny
     claimed = replace(fit, model=replace(fit.model, same_equations=True))
     assert fit.own.has_levels and not fit.own.fault
     draws = claimed.draws_for("A test")
     np.testing.assert_allclose(
-        flat(fit.idata["sample_stats"]["log_effects"]), fit.problem.log_effects(draws), atol=1e-4
+        flat(fit.idata["sample_stats"]["log_effects"]), fit.problem.log_effects(draws), atol=1e-6
     )
     ours, theirs = (f.by_sale("y_rep")() for f in (fit, claimed))
     assert (
