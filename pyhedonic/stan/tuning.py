@@ -15,7 +15,7 @@ FLOOD: Settings = {"iter_warmup": 75, "metric": "unit_e", "inits": 1.0, "step_si
 # Where gradients are dear: seven steps make a move of about pi / 2, which is all that the tails need.
 LARGE_FLOOD: Settings = {"adapt_delta": 0.8, "max_treedepth": 3, CAPPED: True}
 # For a user's copy of a stock program, whose own parameters are on scales that Stan must find. The rest is near
-# normal, for which an acceptance of 0.65 is best (Beskos et al., 2013); after divergences, the rerun raises it.
+# normal, and long steps mix an added scale better than Stan's usual ones. After divergences, the rerun shortens them.
 COPY: Settings = {"iter_warmup": 150, "metric": "diag_e", "inits": 1.0, "adapt_delta": 0.65}
 
 
