@@ -206,6 +206,7 @@ def test_a_field_restores_the_coverage_that_dependence_takes():
                 area="area",
                 method="laplace",
                 draws=100,
+                seed=seed,
             )
             found.append(fit.summary().eval("mean / sd")["beta[view]"])
             moran[field] = ph.tables.moran(fit).loc["sale_residual", "z"]
@@ -373,6 +374,12 @@ def test_terms_with_no_true_effect_cause_no_divergence(name):
 def test_student_t_errors_with_one_sale_an_area(name):
     market = ph.simulate.market(name, sales=300, areas=300, seed=1)
     fit = ph.fit(
-        ph.zoo.named(name)(errors="t"), market.formula, market.sales, market.areas, area="area", method="laplace"
+        ph.zoo.named(name)(errors="t"),
+        market.formula,
+        market.sales,
+        market.areas,
+        area="area",
+        method="laplace",
+        seed=1,
     )
     assert 0.15 < fit.posterior["sigma"].median() < 0.4 and not fit.record.notes
