@@ -26,6 +26,7 @@ AREA_MODELS = [
     "hsar_robust",
 ]
 SPATIAL = ["hsar", "hsdm", "hsem", "hcar"]  # with normal errors
+GAUSSIAN = ["hedonic", "multilevel", "hslx", "mesf", *SPATIAL]  # given sigma, tau and rho
 FLOOD_MODELS = ["flood", "flood_free"]
 MODELS = AREA_MODELS + FLOOD_MODELS
 TERMS = [

@@ -3,7 +3,7 @@
 import calibrate
 import model_choice
 import pytest
-from test_quadrature import GAUSSIAN
+from cases import GAUSSIAN
 
 pytestmark = pytest.mark.slow
 # Quadrature checks these with far more power.

@@ -4,11 +4,10 @@ import arviz_stats as azs
 import numpy as np
 import pytest
 import xarray as xr
-from cases import SPATIAL, awkward, flat, sampled
+from cases import GAUSSIAN, SPATIAL, awkward, flat, sampled
 from dense import Dense
 from scipy import linalg, special
 
-GAUSSIAN = ["hedonic", "multilevel", "hslx", "mesf", *SPATIAL]
 LIMIT = 4.5  # Monte Carlo errors
 
 
