@@ -55,7 +55,7 @@ transformed parameters {
 }
 model {
   #include blocks/flood_sales.stan
-  target += -fitted * log(sigma) - 0.5 * dot_self(residual) / square(sigma) + nested_gain(pull, spread);
+  target += -fitted * log(sigma) - 0.5 * dot_self(residual) / square(sigma) + nested_gain(message, spread);
 
   gamma ~ normal(0, lambda);
   shape_a ~ gamma(7, rate_a);
@@ -81,7 +81,7 @@ generated quantities {
   real log_effects;
   {
     #include blocks/flood_sales.stan
-    vector[U] effect = intercept + nested_rng(pull, spread, parent);
+    vector[U] effect = intercept + nested_rng(message, spread, parent);
     alpha = tail(effect, J);
     alpha_outer = head(effect, U - J);
     log_effects = 0;

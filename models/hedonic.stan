@@ -50,7 +50,7 @@ transformed parameters {
     intercept = x[P];
     term_effects = x[P + 1:P + R];
     u_outer = x[P + R + 1:P + R + U];
-    if (A_links > 0) {  // x has the level for uncentred A
+    if (A_links > 0) {  // x has the intercept for uncentred A
       intercept += dot_product(A_centre, term_effects);
     }
   }

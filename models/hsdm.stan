@@ -1,4 +1,4 @@
-// HSDM: an area's level depends on its neighbours' levels and on their terms.
+// HSDM: an area's effect depends on its neighbours' effects and on their terms.
 //
 //   y     = X * beta + alpha[area] + e,   e ~ normal(0, sigma) or student_t(nu, 0, sigma), perhaps skewed
 //   alpha = intercept + (I - rho * W)^-1 * (Z * gamma + W * Z * theta + u),   u ~ normal(0, tau)
@@ -70,7 +70,7 @@ transformed parameters {
     term_effects = x[P + 1:P + R];
     u_outer = x[P + R + 1:P + R + U];
     alpha = x[P + R + U + 1:sizes[2]];
-    if (A_links > 0) {  // x has the level for uncentred A
+    if (A_links > 0) {  // x has the intercept for uncentred A
       intercept += dot_product(A_centre, term_effects);
       alpha += rep_vector(dot_product(A_centre, term_effects), J);
     }

@@ -1,4 +1,4 @@
-// HSLX: an area's level depends on its neighbours' terms (local spillovers).
+// HSLX: an area's effect depends on its neighbours' terms (local spillovers).
 //
 //   y     = X * beta + alpha[area] + e,   e ~ normal(0, sigma) or student_t(nu, 0, sigma), perhaps skewed
 //   alpha = intercept + Z * gamma + W * Z * theta + u,   u ~ normal(0, tau)
@@ -67,7 +67,7 @@ transformed parameters {
     term_effects = x[P + 1:P + R];
     u_outer = x[P + R + 1:P + R + U];
     u = x[P + R + U + 1:sizes[2]];
-    if (A_links > 0) {  // x has the level for uncentred A
+    if (A_links > 0) {  // x has the intercept for uncentred A
       intercept += dot_product(A_centre, term_effects);
     }
   }

@@ -62,7 +62,7 @@ transformed parameters {
     term_effects = x[P + 1:P + R];
     u_outer = x[P + R + 1:P + R + U];
     u = x[P + R + U + 1:sizes[2]];
-    if (A_links > 0) {  // x has the level for uncentred A
+    if (A_links > 0) {  // x has the intercept for uncentred A
       intercept += dot_product(A_centre, term_effects);
     }
   }

@@ -166,7 +166,7 @@ def backtest(
     splits = _splits(usable, split, period, window, folds, levels, seed)
     if split == "next-period":
         # Terms in time need two of their periods.
-        times = [usable[period].to_numpy()] * (period in design.formula.sale.columns)
+        times = [usable[period].to_numpy()] if period in design.formula.sale.columns else []
         times += [periods(x[:, 0], term.state["every"]) for term, x in design.X.pooled if "every" in term.state]
         splits = {fold: rows for fold, rows in splits.items() if all(len(pd.unique(t[rows[0]])) > 1 for t in times)}
         if not splits:

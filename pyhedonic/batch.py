@@ -21,7 +21,7 @@ from scipy import sparse
 from tqdm.auto import tqdm
 
 from pyhedonic import fitting
-from pyhedonic.errors import ConvergenceWarning, DataWarning, InputError, some
+from pyhedonic.errors import ConvergenceWarning, DataWarning, InputError, listing
 from pyhedonic.files import FilePath, scratch_folder, shipped
 from pyhedonic.inputs import weights
 from pyhedonic.inputs.formula import Formula
@@ -69,7 +69,7 @@ def _portable(name: Any, job: Job, seed: int) -> Job:
     """The job with its files read in, and a seed that depends only on its name."""
     job = {"seed": zlib.crc32(f"{seed} {name}".encode())} | job
     if missing := [key for key in ("model", "formula", "sales") if key not in job]:
-        raise InputError(f"This job has no {some(missing)}. Give it in the job, or for all jobs.")
+        raise InputError(f"This job has no {listing(missing)}. Give it in the job, or for all jobs.")
     job |= {"model": fitting.as_model(job["model"]), "weights": weights.read(job.get("weights", "queen"))}
     return job | ({"stan_source": program.flattened(job["model"].stan_file)[0]} if job["model"].stan_file else {})
 
@@ -216,10 +216,10 @@ def fit_many(
 
     fits = {name: outcome for name in jobs if isinstance(outcome := outcomes[name], Fit)}
     errors = {name: outcome for name in jobs if isinstance(outcome := outcomes[name], str)}
-    for note in dict.fromkeys(note for fit in fits.values() for note in fit.problem.design.notes):
+    for note in dict.fromkeys(note for fit in fits.values() for note in fit.regression.design.notes):
         warnings.warn(note, DataWarning, stacklevel=2)
     if unsure := [name for name, fit in fits.items() if not fit.diagnostics.ok]:
-        warnings.warn(f"These fits failed a sampler check: {some(unsure)}.", ConvergenceWarning, stacklevel=2)
+        warnings.warn(f"These fits failed a sampler check: {listing(unsure)}.", ConvergenceWarning, stacklevel=2)
     for name, reason in errors.items():
         warnings.warn(f"The fit {name!r} failed. {reason}", DataWarning, stacklevel=2)
     return Batch(fits, errors, resumed)

@@ -22,7 +22,7 @@ class ConvergenceWarning(UserWarning):
     """The draws should not be trusted yet."""
 
 
-def some(values: Iterable[object], total: int | None = None, most: int = 6) -> str:
+def listing(values: Iterable[object], total: int | None = None, most: int = 6) -> str:
     """The first few values, for a message."""
     if total is None:
         values = list(values)
@@ -36,12 +36,12 @@ def suggest(name: object, known: Iterable[object]) -> str:
     folded = {str(k).casefold(): k for k in known}
     if close := difflib.get_close_matches(str(name).casefold(), folded, n=1, cutoff=0.75):
         return f"Did you mean {folded[close[0]]!r}?"
-    return f"There are: {some(folded.values(), most=30) or 'none'}."
+    return f"There are: {listing(folded.values(), most=30) or 'none'}."
 
 
 def require_choice(option: str, value: object, choices: Collection[object]) -> None:
     if not any(value == choice for choice in choices):
-        raise InputError(f"{option} cannot be {value!r}. Use one of: {some(choices, most=30)}.")
+        raise InputError(f"{option} cannot be {value!r}. Use one of: {listing(choices, most=30)}.")
 
 
 def require_probability(option: str, value: float) -> None:
@@ -49,7 +49,7 @@ def require_probability(option: str, value: float) -> None:
         raise InputError(f"{option} is {value!r}. Give a share between 0 and 1, such as 0.9.")
 
 
-def tell(note: str) -> str:
+def warn(note: str) -> str:
     """Warn of a fact about the data, and return it to be kept with the fit."""
     warnings.warn(note, DataWarning, stacklevel=2)
     return note

@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 
 from pyhedonic import sampling, zoo
-from pyhedonic.errors import ConvergenceWarning, InputError, require_choice, some, tell
+from pyhedonic.errors import ConvergenceWarning, InputError, listing, require_choice, warn
 from pyhedonic.inputs import columns, design
 from pyhedonic.inputs.weights import Weights
 from pyhedonic.limits import require_within
 from pyhedonic.priors import Priors
-from pyhedonic.problems.base import Problem
+from pyhedonic.regressions.base import Regression
 from pyhedonic.results.fit import Fit
 from pyhedonic.results.fit_state import Record
 from pyhedonic.stan import sampler, tuning
@@ -47,17 +47,17 @@ def checked_design(
         return design.build(formula, sales, areas, area, needs_areas=model.needs_areas, **needs, **options)
 
 
-def bind(model: zoo.Model, *tables: Any, priors: Priors | None = None, **options: Any) -> Problem:
+def bind(model: zoo.Model, *tables: Any, priors: Priors | None = None, **options: Any) -> Regression:
     """Check the input, and bind the model to it."""
     with serial_blas():
-        problem = model.bind(checked_design(model, *tables, **options), priors)
-        problem.require_identified()
-        return problem
+        regression = model.bind(checked_design(model, *tables, **options), priors)
+        regression.require_identified()
+        return regression
 
 
 def _own_data(model: zoo.Model, data: Mapping[str, Any] | None) -> dict[str, Any]:
     if data and model.stan_file is None:
-        raise InputError(f"`data` gives {some(data)}, but is for a program of your own. Pass one as `stan_file`.")
+        raise InputError(f"`data` gives {listing(data)}, but is for a program of your own. Pass one as `stan_file`.")
     return dict(data or {})
 
 
@@ -77,8 +77,8 @@ def stan_data(
     `drop_invalid` and `fill_areas`. Sales keep their order, and areas are sorted by id.
     """
     model = as_model(model).for_formula(formula)
-    problem = bind(model, formula, sales, areas, area=area, **options)
-    return sampling.declared_inputs(model, sampling.read_program(model), problem, _own_data(model, data))
+    regression = bind(model, formula, sales, areas, area=area, **options)
+    return sampling.declared_inputs(model, sampling.read_program(model), regression, _own_data(model, data))
 
 
 def require_count(name: str, value: Any, least: int, most: int) -> int:
@@ -136,7 +136,8 @@ def fit(
         draws: how many to keep from each chain; 1,000 by default, and 800 for a flood model of a price.
         seed: the same seed gives the same draws. One is chosen and recorded if none is given.
         progress: show progress bars; by default, in a terminal or notebook.
-        **sampler_options: passed to CmdStanPy's `sample`, such as `adapt_delta`.
+        **sampler_options: passed to CmdStanPy's `sample`, such as `adapt_delta`; or `n_steps` and `step_size`, for
+            static HMC.
 
     If a stock program fails a check while the sampler options are left alone, it is run again with smaller
     steps or longer chains, within a budget of five times the first run; the fit's notes say so. A fit that still
@@ -147,26 +148,28 @@ def fit(
     sampler.require_options(sampler_options)
     require_choice("method", method, ("hmc", "laplace"))
     if method == "laplace" and (model.stan_file or sampler_options):
-        raise InputError(f"method='laplace' runs no Stan, so {some(sampler_options or ['stan_file'])} has no effect.")
+        raise InputError(
+            f"method='laplace' runs no Stan, so {listing(sampler_options or ['stan_file'])} has no effect."
+        )
     data = _own_data(model, data) | ({"prior_only": 1} if prior_only else {})
     chains = require_count("chains", chains, 1, 1000)
     seed = secrets.randbelow(2**31) if seed is None else require_count("seed", seed, 0, 2**32 - 1)
-    problem = bind(
+    regression = bind(
         model, formula, sales, areas, area=area, weights=weights, row_standardize=row_standardize, priors=priors,
         drop_invalid=drop_invalid, fill_areas=fill_areas,
     )  # fmt: skip
-    kept = problem.default_draws if draws is None else require_count("draws", draws, 2, 10**7)
-    size = sum(len(names) for _, names in problem.axes().values())
+    kept = regression.default_draws if draws is None else require_count("draws", draws, 2, 10**7)
+    size = sum(len(names) for _, names in regression.axes().values())
     require_within("stored draws (chains x draws x parameters)", chains * kept * size)
     with serial_blas():
-        conflicts = [tell(note) for note in ([] if prior_only else problem.contradicted_priors)]
+        conflicts = [warn(note) for note in ([] if prior_only else regression.contradicted_priors)]
     if prior_only and model.stan_file is None:
-        result = sampling.from_priors(problem, chains, kept, seed)
+        result = sampling.from_priors(regression, chains, kept, seed)
     elif method == "laplace":
-        result = sampling.by_laplace(problem, chains, kept, seed)
+        result = sampling.by_laplace(regression, chains, kept, seed)
     else:
         options = {"chains": chains, "draws": kept, "seed": seed, "progress": shows_progress(progress)}
-        result = sampling.by_stan(model, problem, data, options | sampler_options, marginal)
+        result = sampling.by_stan(model, regression, data, options | sampler_options, marginal)
     if not result.checks.ok:
         warnings.warn(
             " ".join([f"{model.label}: {result.checks!r}", *result.notes[-1:]]), ConvergenceWarning, stacklevel=2
@@ -175,8 +178,8 @@ def fit(
     plain = {name: value for name, value in plain.items() if name not in tuning.HOUSEKEEPING}
     notes, seconds = (*conflicts, *result.notes), {"prepare": 0.0} | result.seconds
     record = Record(seed, plain, result.source, versions() | result.versions, seconds, notes, prior_only)
-    fitted = Fit(model, problem, result.tree, result.checks, record, result.own)
+    fitted = Fit(model, regression, result.tree, result.checks, record, result.own)
     _ = fitted.evidence  # it needs the pre-fit, which goes now
-    problem.release()
+    regression.release()
     seconds["prepare"] = time.perf_counter() - start - sum(result.seconds.values())
     return fitted

@@ -50,7 +50,8 @@ def tabular(table: pd.DataFrame, labelled: bool) -> str:
     for key, values in zip(table.index, table.to_numpy(dtype=object), strict=True):
         stub = (key if count > 1 else (key,))[:count]
         shown = ["" if k < count - 1 and stub[: k + 1] == last[: k + 1] else label for k, label in enumerate(stub)]
-        lines += [r"\midrule"] * ("rule_before" in table.attrs and stub == (table.attrs["rule_before"],))
+        if "rule_before" in table.attrs and stub == (table.attrs["rule_before"],):
+            lines.append(r"\midrule")
         lines.append(_row(map(_cell, [*shown, *values])))
         last = stub
     layout = "l" * count + "r" * table.shape[1]

@@ -10,7 +10,7 @@ import numpy as np
 from pyhedonic import zoo
 from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, StanError
-from pyhedonic.problems.base import Problem
+from pyhedonic.regressions.base import Regression
 from pyhedonic.results import labels
 from pyhedonic.stan import sampler, standalone
 from pyhedonic.stan.program import Program
@@ -37,9 +37,9 @@ def _agree(ours: Array | float, theirs: Array | float) -> bool:
 
 class _Draw:
     def __init__(
-        self, program: Program, problem: Problem, inputs: Mapping[str, Any], options: Mapping[str, Any]
+        self, program: Program, regression: Regression, inputs: Mapping[str, Any], options: Mapping[str, Any]
     ) -> None:
-        self.program, self.problem, self.inputs = program, problem, {**inputs, "keep_log_lik": 1, "keep_y_rep": 0}
+        self.program, self.regression, self.inputs = program, regression, {**inputs, "keep_log_lik": 1, "keep_y_rep": 0}
         brief: dict[str, Any] = {"chains": 1, "iter_warmup": 20, "max_treedepth": 3, "sig_figs": 17, "seed": 1}
         inits = options.get("inits")
         brief["inits"] = inits[0] if isinstance(inits, list) else inits
@@ -49,12 +49,14 @@ class _Draw:
 
     def stock_mismatch(self) -> str:
         """The first of log_lik and log_effects that the stock equations do not give, if any."""
-        variables = labels.in_user_units(self.problem, self.run, self.program.takes_centred_X)
+        variables = labels.in_user_units(self.regression, self.run, self.program.takes_centred_X)
         with suppress(InputError, ValueError, IndexError):  # variables of other names or sizes
-            draws = labels.flat_draws(self.problem, labels.build_tree(self.problem, variables, {})["posterior"].dataset)
-            if _agree(self.problem.log_lik(draws, slice(None)), self.values["log_lik"]):
+            draws = labels.flat_draws(
+                self.regression, labels.build_tree(self.regression, variables, {})["posterior"].dataset
+            )
+            if _agree(self.regression.log_lik(draws, slice(None)), self.values["log_lik"]):
                 theirs = self.values.get("log_effects")
-                return "" if theirs is None or _agree(self.problem.log_effects(draws), theirs) else "log_effects"
+                return "" if theirs is None or _agree(self.regression.log_effects(draws), theirs) else "log_effects"
         return "log_lik"
 
     def _log_lik(self, inputs: Mapping[str, Any], parameters: Mapping[str, Array]) -> Array:
@@ -74,7 +76,7 @@ class _Draw:
 
     def levels_follow_X(self) -> bool:
         """Whether raw X gives the same log_lik, once `intercept` and `alpha` are both lowered to make up for it."""
-        x_mean = self.problem.moments.x_mean
+        x_mean = self.regression.moments.x_mean
         if (
             not self.program.takes_centred_X
             or "X" not in self.inputs
@@ -89,11 +91,11 @@ class _Draw:
 
 
 def trial(
-    model: zoo.Model, program: Program, problem: Problem, inputs: Mapping[str, Any], options: Mapping[str, Any]
+    model: zoo.Model, program: Program, regression: Regression, inputs: Mapping[str, Any], options: Mapping[str, Any]
 ) -> Trial:
-    draw, claimed, name = _Draw(program, problem, inputs, options), model.same_equations, program.path.name
+    draw, claimed, name = _Draw(program, regression, inputs, options), model.same_equations, program.path.name
     has_levels, fault, notes = claimed, "", []
-    if draw.values.get("log_lik", np.zeros(0)).shape == (len(problem.design.y), 1):
+    if draw.values.get("log_lik", np.zeros(0)).shape == (len(regression.design.y), 1):
         mismatch = draw.stock_mismatch()
         fault = _STALE if mismatch != "log_lik" and draw.is_stale() else ""
         if claimed and (mismatch or fault):
@@ -101,7 +103,8 @@ def trial(
             raise InputError(
                 f"{name} does not keep the equations of {model.label}. {cause} Remove same_equations=True."
             )
-        has_levels, notes = (mismatch != "log_lik" and not fault) or draw.levels_follow_X(), [fault] * bool(fault)
+        has_levels = (mismatch != "log_lik" and not fault) or draw.levels_follow_X()
+        notes = [fault] if fault else []
     elif claimed:
         notes = [f"same_equations=True is unchecked: add `vector[N] log_lik` to {name}, and it will be."]
     return Trial({name: values.size for name, values in draw.values.items()}, has_levels, fault, notes)

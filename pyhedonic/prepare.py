@@ -6,7 +6,7 @@ import pandas as pd
 import shapely
 
 from pyhedonic.arrays import Array
-from pyhedonic.errors import InputError, require_choice, some
+from pyhedonic.errors import InputError, listing, require_choice
 from pyhedonic.inputs import geometry as geo
 from pyhedonic.limits import require_within
 
@@ -56,10 +56,10 @@ def season(dates: pd.Series, hemisphere: str = "north") -> pd.Series:
     parsed = dates if dates.dtype.kind == "M" else pd.to_datetime(dates.astype(str), format="ISO8601", errors="coerce")
     if (unread := parsed.isna() & dates.notna()).any():
         raise InputError(
-            f"{dates.name!r} has dates that are not year first: {some(dates[unread].unique())}. "
+            f"{dates.name!r} has dates that are not year first: {listing(dates[unread].unique())}. "
             "Convert them with pandas.to_datetime and their format."
         )
-    codes = (parsed.dt.month // 3 + 2 * (hemisphere == "south")) % 4
+    codes = (parsed.dt.month // 3 + (2 if hemisphere == "south" else 0)) % 4
     seasons = pd.Categorical.from_codes(codes.fillna(-1).astype(int), ["winter", "spring", "summer", "autumn"])
     return pd.Series(seasons, index=dates.index, name="season")
 

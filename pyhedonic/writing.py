@@ -11,7 +11,7 @@ import geopandas as gpd
 import pandas as pd
 
 from pyhedonic import latex
-from pyhedonic.errors import InputError, require_choice, some
+from pyhedonic.errors import InputError, listing, require_choice
 from pyhedonic.files import FilePath, atomic, require_writable
 
 _MAPS = (".gpkg", ".geojson")
@@ -46,7 +46,9 @@ def _write_layer(table: gpd.GeoDataFrame, target: Path, scratch: Path) -> None:
     # GDAL would take columns with its own names for the row's key and shape.
     taken = {str(name).casefold() for name in table.columns}
     if len(taken) < table.shape[1]:
-        raise InputError(f"Two of the columns {some(table.columns, most=30)} differ only in letter case. Rename one.")
+        raise InputError(
+            f"Two of the columns {listing(table.columns, most=30)} differ only in letter case. Rename one."
+        )
     own = {"FID": "fid", "GEOMETRY_NAME": "geom"}
     options = {key: next(name + "_" * k for k in count() if name + "_" * k not in taken) for key, name in own.items()}
     table.to_file(scratch, layer=target.stem, driver="GPKG", layer_options=options)

@@ -1,4 +1,4 @@
-"""Small problems that many tests share. Each is built, and fitted, once a process."""
+"""Small markets that many tests share. Each is built, and fitted, once a process."""
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -61,7 +61,7 @@ class Case:
         """A fit with no Stan, for any formula."""
         return self.fit(method="laplace", chains=2, draws=200, **options)
 
-    def problem(self, **options):
+    def regression(self, **options):
         return self.call(fitting.bind, **options)
 
     def but(self, **changes):
@@ -170,7 +170,7 @@ def fitted(name, smooth=False):
 def z_scores(a, b):
     """Differences of two fits' means and mean absolute deviations, in Monte Carlo errors: an array a variable."""
     # Levels are compared at the mean of X: at raw zero, the slopes' one error would be counted in them all.
-    x_mean = b.problem.moments.x_mean[: b.posterior.sizes["term"]]
+    x_mean = b.regression.moments.x_mean[: b.posterior.sizes["term"]]
     a, b = (
         p.assign({n: p[n] + (p["beta"] * x_mean).sum("term") for n in ("intercept", "alpha", "alpha_outer") if n in p})
         for p in (a.posterior, b.posterior[list(a.posterior)])

@@ -44,6 +44,6 @@ def _close_figures():
 @pytest.fixture
 def stretching(monkeypatch):
     """Have even a small market's effects get sparse columns, and its broadest patterns stretched."""
-    monkeypatch.setattr("pyhedonic.problems.stan_inputs._DENSE", 0)
-    monkeypatch.setattr("pyhedonic.problems.stan_inputs.DENSE_IF_LOOSE", 0)
+    monkeypatch.setattr("pyhedonic.regressions.stan_inputs._DENSE", 0)
+    monkeypatch.setattr("pyhedonic.regressions.stan_inputs.DENSE_IF_LOOSE", 0)
     monkeypatch.setattr("pyhedonic.algebra.change_of_variables._FAR", 1.01)

@@ -7,24 +7,24 @@ import numpy as np
 from scipy import stats
 
 
-def _columns(terms, problem, prefix):
+def _columns(terms, regression, prefix):
     """All the columns, each one's penalty under each scale, and how many are ordinary."""
-    P = np.zeros((terms.width, len(problem.scales)))
+    P = np.zeros((terms.width, len(regression.scales)))
     for smooth, span in zip(terms.smooths, terms.spans, strict=True):
         for name, penalty in smooth.penalties.items():
-            P[span, list(problem.scales).index(prefix + name)] = penalty
+            P[span, list(regression.scales).index(prefix + name)] = penalty
     return terms[:], P, len(terms.names)
 
 
 class Dense:
     def __init__(self, case):
-        self.name, self.W, problem = case.model.name, case.W, case.problem()
+        self.name, self.W, regression = case.model.name, case.W, case.regression()
         self.has_bands = self.name.startswith("flood")
         self.is_flood = self.has_bands and not case.model.log  # the form for a price, with equations of its own
         # Only the smooths' bases and the eigenvectors come from the package; they have tests of their own.
-        self.X, self.P, self.terms = _columns(problem.design.X, problem, "")
-        self.noise, self.noise_P, self.noise_terms = _columns(problem.design.noise, problem, "noise: ")
-        self.scale_priors = np.array([*problem.scales.values()])
+        self.X, self.P, self.terms = _columns(regression.design.X, regression, "")
+        self.noise, self.noise_P, self.noise_terms = _columns(regression.design.noise, regression, "noise: ")
+        self.scale_priors = np.array([*regression.scales.values()])
         if self.has_bands:
             self.y, self.levels = case.sales["price_per_sqft"].to_numpy(), case.options["area"]
             self.exposure = case.sales[list(case.model.exposure)].to_numpy()
@@ -36,9 +36,9 @@ class Dense:
             return
         self.y, self.area = np.log(case.sales["price"].to_numpy()), case.sales["area"].to_numpy() - 1
         self.Z = (case.areas[["z1"]] - case.areas["z1"].mean()).to_numpy()
-        outer = problem.design.areas.levels[:-1]
+        outer = regression.design.areas.levels[:-1]
         self._enclose([np.eye(case.areas[name].max() + 1)[case.areas[name]] for name in outer], len(case.areas))
-        self.vectors = problem.effects.eigenvectors
+        self.vectors = regression.effects.eigenvectors
 
     def _enclose(self, units, areas):
         """A column for each unit of the outer levels, and each one's level."""

@@ -78,7 +78,7 @@ def test_a_failure_is_reported_and_a_rerun_resumes(tmp_path, monkeypatch):
     wanted["bad"] = {"model": "hsar"}
     wanted["hsem"]["sales"] = shared()["sales"][1:].assign(tags=[["a"]] * 279)
     second = ph.fit_many(wanted, folder=tmp_path / "fits", **shared())
-    assert second.resumed == ["hsar", "../odd/name"] and len(second["hsem"].problem.design.y) == 279
+    assert second.resumed == ["hsar", "../odd/name"] and len(second["hsem"].regression.design.y) == 279
     xr.testing.assert_equal(second["hsar"].posterior, first["hsar"].posterior)
     monkeypatch.setattr("pyhedonic.batch._package", lambda: "another version")
     assert not ph.fit_many(jobs(["hsar"]), folder=tmp_path / "fits", **shared()).resumed

@@ -59,7 +59,7 @@ SOURCES = {
 @pytest.mark.parametrize("source", SOURCES)
 def test_a_table_from_any_source_fits_and_predicts_alike(source):
     fit, other = case(SALES).sketch(), SOURCES[source](SALES)
-    ours, theirs = case(other).problem().design, fit.problem.design
+    ours, theirs = case(other).regression().design, fit.regression.design
     assert ours.X.names == theirs.X.names and len(ours.areas) == len(theirs.areas)
     np.testing.assert_allclose(np.c_[ours.y, ours.X[:]], np.c_[theirs.y, theirs.X[:]])
     pd.testing.assert_frame_equal(fit.predict(other[:9]), fit.predict(SALES[:9]))
@@ -67,7 +67,7 @@ def test_a_table_from_any_source_fits_and_predicts_alike(source):
 
 @pytest.mark.parametrize("source", ["python dates", "date32", "ISO text"])
 def test_a_date_is_never_a_dummy_a_day(source):
-    assert case(SOURCES[source](SALES), "log(price) ~ date").problem().design.X.names == ["date"]
+    assert case(SOURCES[source](SALES), "log(price) ~ date").regression().design.X.names == ["date"]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_a_date_is_never_a_dummy_a_day(source):
 )
 def test_columns_that_would_mislead_are_named(sales, formula, message):
     with pytest.raises(ph.InputError, match=message):
-        case(sales, f"log(price) ~ {formula}").problem()
+        case(sales, f"log(price) ~ {formula}").regression()
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def test_every_name_for_longitude_is_degrees(east):
     here, there = (pd.DataFrame({east: [x], "lat": [60.0]}) for x in (10.0, 10.01))
     assert ph.prepare.distance_to_nearest(here, there).item() == pytest.approx(558, rel=0.005)
     table = SALES.assign(**{f"home_{east}": 10 + SALES["x1"] / 99, "home_lat": 60 + SALES["x2"] / 99})
-    (smooth,) = case(table, f"log(price) ~ s(home_{east}, home_lat, k=9)").problem().design.X.smooths
+    (smooth,) = case(table, f"log(price) ~ s(home_{east}, home_lat, k=9)").regression().design.X.smooths
     assert smooth.state["projection"]
 
 
@@ -170,31 +170,31 @@ def test_a_price_a_hundredfold_from_its_expectation_is_bad_input(left, wrong):
     sales = SALES.assign(rooms=1 + SALES["rooms"], price=SALES["price"].mask(SALES.index % 100 == 3, wrong))
     given = case(sales, f"{left} ~ x1 + x2")
     with pytest.raises(ph.InputError, match=r"hundredfold.* 3 rows \(3, 103, 203\).*drop_invalid"):
-        given.problem()
+        given.regression()
     with pytest.warns(ph.DataWarning, match="Dropped 3 of 280"):
-        dropped = given.problem(drop_invalid=True).design
-    np.testing.assert_array_equal(dropped.y, given.but(sales=sales.drop([3, 103, 203])).problem().design.y)
+        dropped = given.regression(drop_invalid=True).design
+    np.testing.assert_array_equal(dropped.y, given.but(sales=sales.drop([3, 103, 203])).regression().design.y)
 
 
 def test_a_wide_market_that_its_terms_explain_has_no_gross_price():
     sales = SALES.assign(price=SALES["price"] * np.exp(2 * SALES["x2"]))
     assert sales["price"].max() > 1e4 * sales["price"].min()
-    assert len(case(sales, "log(price) ~ x1 + x2").problem().design.y) == N
-    assert len(case(ph.datasets.lucas_county()[0], "log(price) ~ age").problem(area="cell").design.y) == 25_357
+    assert len(case(sales, "log(price) ~ x1 + x2").regression().design.y) == N
+    assert len(case(ph.datasets.lucas_county()[0], "log(price) ~ age").regression(area="cell").design.y) == 25_357
     weak = "log(price) ~ s(frontage) + re(rooms) + re(wall) + s(depth)"
-    assert not case(ph.datasets.lucas_county()[0].query("year == 1996"), weak).problem(area="cell").design.notes
+    assert not case(ph.datasets.lucas_county()[0].query("year == 1996"), weak).regression(area="cell").design.notes
 
 
 def test_flood_inputs_that_cannot_be_right_are_refused():
     given, sales = flooded("flood"), coast().sales
     total = sales.assign(price=sales["price_per_sqft"] * sales["floor_area"])
     with pytest.raises(ph.InputError, match="as a total price does"):
-        given.but(formula="price ~ coast_km", sales=total).problem()
-    assert given.but(formula="I(price / floor_area) ~ coast_km", sales=total).problem().design.y == pytest.approx(
+        given.but(formula="price ~ coast_km", sales=total).regression()
+    assert given.but(formula="I(price / floor_area) ~ coast_km", sales=total).regression().design.y == pytest.approx(
         sales["price_per_sqft"]
     )
     with pytest.raises(ph.InputError, match=r"'road_wet' follows from 'lot_wet'.*not identified"):
-        given.but(sales=sales.assign(road_wet=sales["lot_wet"])).problem()
+        given.but(sales=sales.assign(road_wet=sales["lot_wet"])).regression()
 
 
 @pytest.mark.parametrize("kind", [Decimal, "Int64", "int64[pyarrow]", "month"])
@@ -205,13 +205,13 @@ def test_ids_of_any_kind_stay_apart_and_are_found_again(kind):
     sales = SALES.assign(area=ids.where(SALES.index != 5))
     with pytest.warns(ph.DataWarning, match="Dropped 1 of"):
         fit = case(sales).sketch(drop_invalid=True)
-    assert len(fit.problem.design.areas) == 32 and not fit.predict(sales.drop(5))["new_area"].any()
+    assert len(fit.regression.design.areas) == 32 and not fit.predict(sales.drop(5))["new_area"].any()
 
 
 def test_small_floats_are_what_was_written_and_placeholders_can_be_dropped():
     sales = SALES.assign(b=(SALES["rooms"] / 10).astype("float32"), shed=[".", *"01" * 139, "1"])
     with pytest.warns(ph.DataWarning, match="Dropped 1 of"):
-        X = case(sales, "log(price) ~ I(b <= 0.3) + shed").problem(drop_invalid=True).design.X
+        X = case(sales, "log(price) ~ I(b <= 0.3) + shed").regression(drop_invalid=True).design.X
     assert X.names == ["I(b <= 0.3)", "shed"] and (X[:][:, 0] == (SALES["rooms"] <= 3)[1:]).all()
 
 
@@ -220,5 +220,5 @@ def test_small_floats_are_what_was_written_and_placeholders_can_be_dropped():
 def test_deeds_are_found_however_many(left, share):
     sales = SALES.assign(price=SALES["price"].mask(SALES.index < share * N, 10 + SALES["rooms"]))
     with pytest.warns(ph.DataWarning, match="hundredfold"):
-        kept = case(sales, f"{left} ~ x1").problem(drop_invalid=True).design.sales
+        kept = case(sales, f"{left} ~ x1").regression(drop_invalid=True).design.sales
     assert kept.index.equals(sales.index[sales["price"] > 20])

@@ -28,7 +28,7 @@ def dense_deviances(dense, p):
 @pytest.mark.parametrize("name, smooth", [*((name, False) for name in MODELS), ("hsar", True), ("flood", True)])
 def test_deviances_and_dic(name, smooth):
     fit, dense = fitted(name, smooth), Dense(case(name, smooth))
-    by_draw = np.array(list(fit.problem.deviances(fit.draws_for("A test")).values()))
+    by_draw = np.array(list(fit.regression.deviances(fit.draws_for("A test")).values()))
     for k in range(4):
         np.testing.assert_allclose(by_draw[:, k], dense_deviances(dense, draw_of(fit, 0, k)), atol=0.01)
     at_means = dense_deviances(dense, {n: v.to_numpy() for n, v in fit.posterior.mean(("chain", "draw")).items()})
@@ -46,8 +46,8 @@ def test_dic_error_matches_the_spread_over_seeds():
 
 
 def held_out_sales(fit, draws):
-    values = np.empty((len(fit.problem.design.y), len(draws["sigma"])))
-    for job in fit.problem.held_out_sales(draws):
+    values = np.empty((len(fit.regression.design.y), len(draws["sigma"])))
+    for job in fit.regression.held_out_sales(draws):
         rows, values[rows] = job()
     return values
 
@@ -61,24 +61,24 @@ def own_effect_prior(dense, p, area):
 def test_t_integrals_hold_at_a_draw_whose_tau_is_far_under_the_others():
     fit = case("multilevel").but(model=ph.zoo.Multilevel(errors="t")).sketch()
     draws = {name: values[..., :50].copy() for name, values in fit.draws_for("A test").items()}
-    draws["alpha"][:, 0] -= fit.problem.split(draws)[0][:, 0]
+    draws["alpha"][:, 0] -= fit.regression.split(draws)[0][:, 0]
     draws["tau"][0] = 1e-6
     plain = stats.t.logpdf(
-        fit.problem.residuals(draws, np.arange(len(fit.problem.design.y)))[0][:, 0],
+        fit.regression.residuals(draws, np.arange(len(fit.regression.design.y)))[0][:, 0],
         draws["nu"][0],
         0,
         draws["sigma"][0],
     )
     np.testing.assert_allclose(held_out_sales(fit, draws)[:, 0], plain, atol=1e-3)
-    by_area = np.bincount(fit.problem.design.area, plain, minlength=40)
-    np.testing.assert_allclose(fit.problem.held_out_areas(draws, 0)[:, 0], by_area, atol=2e-3)
+    by_area = np.bincount(fit.regression.design.area, plain, minlength=40)
+    np.testing.assert_allclose(fit.regression.held_out_areas(draws, 0)[:, 0], by_area, atol=2e-3)
 
 
 @pytest.mark.parametrize("name", ["multilevel", "hsdm", "hsem", "hcar", "mesf", "hsar_robust"])
 def test_held_out_densities_integrate_the_own_effect(name):
     fit, dense = fitted(name), Dense(case(name))
     draws, p = fit.draws_for("A test"), draw_of(fit, 0, 1)
-    by_sale, by_area = held_out_sales(fit, draws)[:, 1], fit.problem.held_out_areas(draws, 0)[:, 1]
+    by_sale, by_area = held_out_sales(fit, draws)[:, 1], fit.regression.held_out_areas(draws, 0)[:, 1]
     counts = np.bincount(dense.area, minlength=40)
     for area in (np.where(counts > 0, counts, 99).argmin(), counts.argmax()):
         rows, prior = np.flatnonzero(dense.area == area), own_effect_prior(dense, p, area)
@@ -99,7 +99,7 @@ def test_nested_held_out_densities_are_exact():
     everything = dense.marginal(p)
     assert held_out_sales(fit, draws)[5, 0] == pytest.approx(everything - dense.marginal(p, np.arange(400) != 5))
     for depth, unit in enumerate(dense.unit):
-        assert fit.problem.held_out_areas(draws, depth)[2, 0] == pytest.approx(
+        assert fit.regression.held_out_areas(draws, depth)[2, 0] == pytest.approx(
             everything - dense.marginal(p, unit != 2)
         )
         assert fit.loo("area", dense.levels[depth]).n_data_points == unit.max() + 1

@@ -23,17 +23,17 @@ def constrained(model, data, inits, chains=1, **options):
         return model.sample(data, inits=inits, sig_figs=18, show_progress=False, **fixed, **options).stan_variables()
 
 
-def differences(problem_case, tmp_path, as_fitted=False):
+def differences(regression_case, tmp_path, as_fitted=False):
     """Stan's log density less the dense one, at three random points; `as_fitted`, with the rows that ph.fit passes."""
-    stock = problem_case.model.stan_file is None
-    program = Program.read(problem_case.model.program, stock=stock)
+    stock = regression_case.model.stan_file is None
+    program = Program.read(regression_case.model.program, stock=stock)
     model, dense, data = (
         cmdstanpy.CmdStanModel(exe_file=program.executable()),
-        Dense(problem_case),
+        Dense(regression_case),
         tmp_path / "data.json",
     )
-    route = problem_case.problem().route(marginal=False).inputs if as_fitted else {}
-    write_data(problem_case.call(ph.stan_data) | route | {"keep_log_lik": 0, "keep_y_rep": 0}, data)
+    route = regression_case.regression().route(marginal=False).inputs if as_fitted else {}
+    write_data(regression_case.call(ph.stan_data) | route | {"keep_log_lik": 0, "keep_y_rep": 0}, data)
     # Where alpha is integrated out, its draw is no function of the sampled parameters.
     samples_alpha = not (dense.is_flood and stock) and not route.get("integrate_u")
     free = [n for n in program.outputs if n.endswith("raw")] if stock else None
@@ -43,7 +43,7 @@ def differences(problem_case, tmp_path, as_fitted=False):
         if not n.endswith(("raw", "_sums")) and n not in ("log_lik", "y_rep", "log_effects", "u")
     ]
     reported = [n for n in reported if samples_alpha or not n.startswith("alpha")]
-    reported = [n for n in reported if n not in ("nu", "skew") or n in problem_case.problem().shape_names]
+    reported = [n for n in reported if n not in ("nu", "skew") or n in regression_case.regression().shape_names]
 
     run = partial(constrained, model, data)
     points = run(0.8, chains=3, seed=1)
@@ -139,11 +139,11 @@ def evidence(dense, p):
 @pytest.mark.parametrize("name, smooth", [*((name, False) for name in SPATIAL), ("hsar", True)])
 def test_marginal_density(name, smooth, tmp_path):
     few, file = awkward(name, areas=9, smooth=smooth), tmp_path / "data.json"
-    route = (problem := few.problem()).marginal_route()
+    route = (regression := few.regression()).marginal_route()
     program = Program.read(few.model.program.with_stem(route.program), stock=True)
     model, dense = cmdstanpy.CmdStanModel(exe_file=program.executable()), Dense(few)
     write_data(
-        {key: route.inputs[key] if key in route.inputs else problem.inputs()[key]() for key in program.inputs}, file
+        {key: route.inputs[key] if key in route.inputs else regression.inputs()[key]() for key in program.inputs}, file
     )
 
     def reported(raw):

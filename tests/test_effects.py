@@ -38,9 +38,9 @@ def fit_of(formula, model="multilevel"):
 def prices(fit, variable, value):
     """Draws of each home's price with the column set, all with the same noise taken out."""
     homes, areas = (t.assign(**{variable: value(t[variable])}) if variable in t else t for t in (SALES, AREAS))
-    errors = type(fit.problem).errors
+    errors = type(fit.regression).errors
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(type(fit.problem), "errors", lambda *arguments: 0 * errors(*arguments))
+        patch.setattr(type(fit.regression), "errors", lambda *arguments: 0 * errors(*arguments))
         return flat(fit.predict_draws(homes, areas))
 
 
@@ -65,7 +65,7 @@ def test_every_reported_effect_is_that_of_predicting_again(sale_terms, area_term
     except ph.InputError as error:
         assert "collinear" in str(error)
         return
-    formula, table = fit.problem.design.formula, fit.summary()
+    formula, table = fit.regression.design.formula, fit.summary()
     for variable in [*formula.sale.columns, *formula.area.columns]:
         ends = MOVES.get(variable) or ((1, 3) if variable == "baths" and "C(baths)" in sale_terms else None)
         before, after = [lambda _, end=end: end for end in ends] if ends else (lambda x: x, lambda x: x + 1)
@@ -217,8 +217,8 @@ def test_draws_of_separate_calls_are_independent():
 
 
 def test_draws_stop_a_hundredfold_from_their_expectation():
-    problem = fitted("hsar_robust").problem
-    errors = problem.errors({"sigma": np.array([0.3]), "nu": np.array([1.1])}, 9999, np.random.default_rng(0))
+    regression = fitted("hsar_robust").regression
+    errors = regression.errors({"sigma": np.array([0.3]), "nu": np.array([1.1])}, 9999, np.random.default_rng(0))
     assert np.abs(errors).max() == pytest.approx(np.log(100))
 
 

@@ -80,8 +80,8 @@ def log_marginal_likelihood(sales, fit, signs, count=30_000):
     columns = np.c_[np.ones(len(y)), x / x.std(ddof=1), np.eye(8)[sales["area"]]]
     sd = np.c_[np.full((count, 2), 2.5 * s), np.outer(tau, np.ones(8))] / sigma[:, None]
     gram = (d**2 @ np.einsum("ia,ib->iab", columns, columns).reshape(len(y), -1)).reshape(count, 10, 10)
-    inner, pull = np.eye(10) + gram * sd[:, None] * sd[..., None], (d * residual) @ columns * sd
-    squares = np.sum(residual**2, axis=1) - np.sum(pull * np.linalg.solve(inner, pull[..., None])[..., 0], axis=1)
+    inner, score = np.eye(10) + gram * sd[:, None] * sd[..., None], (d * residual) @ columns * sd
+    squares = np.sum(residual**2, axis=1) - np.sum(score * np.linalg.solve(inner, score[..., None])[..., 0], axis=1)
     return special.logsumexp(weight - len(y) * np.log(sigma) - (np.linalg.slogdet(inner)[1] + squares / sigma**2) / 2)
 
 
@@ -129,7 +129,7 @@ def test_shuffled_exposure_gets_upper_bounds_alone(log, tmp_path):
     for table in map(ph.summarize, results):
         assert table["median"].isna().all() and (table["lower"] == 0).all() and (table["upper"] > 0).all()
     assert ph.summarize(ph.flood.losses(fit)["value"])["median"].notna().all()
-    each, wet = ph.flood.property_losses(fit), fit.problem.exposure.any(axis=1)
+    each, wet = ph.flood.property_losses(fit), fit.regression.exposure.any(axis=1)
     assert each["loss"][wet].isna().all() and (each["loss_lower"] == 0).all() and each["value"].notna().all()
     assert not np.isfinite(ph.plots.flood_curves(fit).axes[0].lines[0].get_ydata()).any()
     assert ph.tables.journal(fit).loc["\N{GREEK SMALL LETTER GAMMA}, lot_wet"].str[:1].tolist() == ["", "<"]

@@ -21,7 +21,9 @@ QUEEN = Queen.from_dataframe(AREAS, use_index=False).full()[0]
 def W_of(areas, weights, **options):
     """In the order of the rows of AREAS."""
     sales = MARKET.sales.assign(area=areas["area"].to_numpy()[MARKET.sales["area"] - 1])
-    design = Case("hsar", "log(price) ~ x1", sales, areas, {"area": "area"}).problem(weights=weights, **options).design
+    design = (
+        Case("hsar", "log(price) ~ x1", sales, areas, {"area": "area"}).regression(weights=weights, **options).design
+    )
     position = design.areas.ids.get_indexer(areas.sort_index()["area"])
     return design.W.toarray()[np.ix_(position, position)]
 

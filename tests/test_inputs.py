@@ -103,7 +103,7 @@ def test_order_and_spelling_of_ids_change_nothing(random, in_sales, in_areas):
         .sample(frac=1, random_state=seeds[1])
         .set_index("area"),
     )
-    ours, theirs = changed.problem(weights=Graph.from_W(graph(links))).inputs(), case.problem().inputs()
+    ours, theirs = changed.regression(weights=Graph.from_W(graph(links))).inputs(), case.regression().inputs()
     for name in ("n", "y_mean", "X_mean", "within", "Z", "WZ", "log_det_series"):
         np.testing.assert_allclose(ours[name](), theirs[name](), atol=1e-12)
 
@@ -113,7 +113,7 @@ def test_units_change_only_the_matching_coefficient(factor, shift, currency):
     case = awkward("hsar")
     sales = case.sales.assign(x1=(case.sales["x1"] + shift) * factor, price=case.sales["price"] * currency)
     ours, theirs = (
-        c.problem().collapsed.at([1.2], 0.5).condition(0.3, np.zeros(4), np.full(4, 1e-20))
+        c.regression().collapsed.at([1.2], 0.5).condition(0.3, np.zeros(4), np.full(4, 1e-20))
         for c in (case.but(sales=sales), case)
     )
     np.testing.assert_allclose(ours.mean * [factor, 1, 1, 1] - [0, 0, 0, np.log(currency)], theirs.mean, atol=1e-7)
@@ -162,8 +162,8 @@ def test_dropping_and_filling_are_counted():
 
 def test_area_terms_may_come_with_the_sales():
     sales = sales_in(range(1, 10)).merge(squares()[["area", "z"]])
-    problem = fitting.bind(ph.zoo.Multilevel(), "log(price) ~ x | z", sales, None, area="area")
-    np.testing.assert_allclose(problem.design.Z, bound().design.Z)
+    regression = fitting.bind(ph.zoo.Multilevel(), "log(price) ~ x | z", sales, None, area="area")
+    np.testing.assert_allclose(regression.design.Z, bound().design.Z)
     with pytest.raises(ph.InputError, match="'x' is an area term, but varies"):
         fitting.bind(ph.zoo.Multilevel(), "log(price) ~ 1 | x", sales, None, area="area")
 

@@ -25,7 +25,7 @@ def test_nested_criteria_match_dense_algebra(name):
     fit, dense = sketched(name), Dense(nested(name))
     draws, p = {key: values[..., :2] for key, values in fit.draws_for("A test").items()}, draw_of(fit, 0, 1)
     conditional, everything = dense.pointwise(p).sum(), dense.marginal(p)
-    found = [values[1] / -2 for values in fit.problem.deviances(draws).values()]
+    found = [values[1] / -2 for values in fit.regression.deviances(draws).values()]
     assert found == pytest.approx([conditional, conditional + dense.effects_density(p), everything], abs=1e-4)
     # Leaving out a ward draws its effect and its areas' anew, given all the other effects.
     own, rows = np.arange(40) // 4 == 2, dense.area // 4 == 2
@@ -39,14 +39,14 @@ def test_nested_criteria_match_dense_algebra(name):
         mean[local],
         covariance[local][:, local] + p["sigma"] ** 2 * np.eye(len(local)),
     )
-    assert fit.problem.held_out_areas(draws, 1)[2, 1] == pytest.approx(expected)
+    assert fit.regression.held_out_areas(draws, 1)[2, 1] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("name", AREA_MODELS[:-1])
 def test_loo_with_t_errors_is_near_importance_sampling_of_the_plain_likelihood(name):
     fit = nested(name, "t").sketch()
     draws = fit.draws_for("A test")
-    residuals = fit.problem.residuals(draws, np.arange(len(fit.problem.design.y)))[0]
+    residuals = fit.regression.residuals(draws, np.arange(len(fit.regression.design.y)))[0]
     log_lik = stats.t.logpdf(residuals, draws["nu"], scale=draws["sigma"])
     plain = np.log(log_lik.shape[1]) - special.logsumexp(-log_lik, axis=1)
     assert fit.loo().elpd == pytest.approx(plain.sum(), abs=4) and np.isfinite(fit.loo(by="area").elpd_i).all()
@@ -137,7 +137,7 @@ def test_a_prior_far_from_the_data_is_named_and_its_dominant_mode_found(method):
         fit = ph.fit(
             "hsar", market.formula, market.sales, market.areas, area="area", priors=priors, method=method, seed=1
         )
-    y, W = np.log(market.sales["price"]).groupby(market.sales["area"]), fit.problem.design.graph.toarray()
+    y, W = np.log(market.sales["price"]).groupby(market.sales["area"]), fit.regression.design.graph.toarray()
     noise, s = np.diag(fit.posterior["sigma"].mean().item() ** 2 / y.size()), np.log(market.sales["price"]).std()
 
     def log_density(tau, logit):

@@ -80,7 +80,7 @@ def test_every_program_defines_the_stock_equations(name):
     assert fit.own.has_levels and not fit.own.fault
     draws = claimed.draws_for("A test")
     np.testing.assert_allclose(
-        flat(fit.idata["sample_stats"]["log_effects"]), fit.problem.log_effects(draws), atol=1e-6
+        flat(fit.idata["sample_stats"]["log_effects"]), fit.regression.log_effects(draws), atol=1e-6
     )
     ours, theirs = (f.by_sale("y_rep")() for f in (fit, claimed))
     assert (
@@ -91,8 +91,8 @@ def test_every_program_defines_the_stock_equations(name):
 @pytest.mark.parametrize("name", MODELS)
 def test_stock_programs_define_them_too(name):
     given = case(name) if name in FLOOD_MODELS else nested(name, "t")
-    program, problem = Program.read(given.model.program, stock=True), given.problem()
-    draw = own_trial._Draw(program, problem, given.call(ph.stan_data), {})
+    program, regression = Program.read(given.model.program, stock=True), given.regression()
+    draw = own_trial._Draw(program, regression, given.call(ph.stan_data), {})
     assert "log_effects" in draw.values and "y_rep" in program.outputs
     assert not draw.stock_mismatch() and not draw.is_stale()
 
@@ -109,7 +109,7 @@ def manual(tmp_path_factory):
 def test_the_manuals_edits_converge_and_mean_what_they_say(manual):
     assert all(fit.diagnostics.ok for fit in (manual.exponential, manual.logistic, manual.slopes))
     fit, sales = manual.slopes, manual.sales
-    p, area = {name: flat(v) for name, v in fit.posterior.items()}, fit.problem.design.area
+    p, area = {name: flat(v) for name, v in fit.posterior.items()}, fit.regression.design.area
     X, size = np.c_[np.log(sales["living_area"]), sales["age"]], np.log(sales["living_area"].to_numpy() / 1400)
     mean = p["beta"] @ X.T + p["alpha"][:, area] + p["slope"][:, area] * size
     log_lik = stats.norm.logpdf(np.log(sales["price"].to_numpy()), mean, p["sigma"][:, None])
@@ -195,7 +195,7 @@ def plain(tmp_path):
 
 def test_no_variable_is_altered_on_a_guess(plain):
     fit = plain.fit(data={"L": 0})
-    assert abs(fit.problem.moments.x_mean @ flat(fit.posterior["beta"]).mean(axis=0)) > 0.1
+    assert abs(fit.regression.moments.x_mean @ flat(fit.posterior["beta"]).mean(axis=0)) > 0.1
     np.testing.assert_array_equal(flat(fit.posterior["alpha"]).T, fit.own.parameters["alpha"])
     np.testing.assert_array_equal(flat(fit.posterior["intercept"]), fit.own.parameters["intercept"])
     assert np.isnan(fit.dic()["dic"][1]) and len(fit.predict(plain.sales[:1].drop(columns="price"))) == 1

@@ -109,7 +109,7 @@ def test_latex_keeps_text_as_text(tmp_path):
 def test_a_price_per_area_is_compared_on_the_scale_of_the_price():
     # With log(size) among the terms these are one model, but for a wide prior's centre.
     fits = {left: sketch(f"{left} ~ x1 + log(size)") for left in ("log(price)", "log(price / size)", "I(price / size)")}
-    table, sales = ph.compare(fits), fits["log(price)"].problem.design.sales
+    table, sales = ph.compare(fits), fits["log(price)"].regression.design.sales
     assert table.loc["log(price)", "elpd_loo"] == pytest.approx(table.loc["log(price / size)", "elpd_loo"], abs=1)
     assert table.loc["log(price / size)", "dic_complete_diff"] < 3
     thousands = ph.compare(
@@ -124,7 +124,7 @@ def links(areas, weights):
     rng = np.random.default_rng(0)
     sales = pd.DataFrame({"area": np.resize(areas["area"], 200), "price": rng.lognormal(size=200)})
     case = awkward("hsem").but(formula="log(price) ~ 1", sales=sales, areas=areas)
-    return case.problem(weights=weights, row_standardize=False).design.W.toarray()
+    return case.regression(weights=weights, row_standardize=False).design.W.toarray()
 
 
 @given(st.integers(0, 999))

@@ -27,7 +27,10 @@ def reference(given):
 @pytest.mark.parametrize("name, smooth", [*((name, False) for name in MODELS), ("hsar", True), ("flood", True)])
 def test_a_fresh_fit_passes_agrees_with_the_saved_one_and_loads_whole(name, smooth, tmp_path):
     fit = sampled(name, smooth)
-    assert fit.diagnostics.ok and dict(fit.posterior["sigma"].sizes) == {"chain": 4, "draw": fit.problem.default_draws}
+    assert fit.diagnostics.ok and dict(fit.posterior["sigma"].sizes) == {
+        "chain": 4,
+        "draw": fit.regression.default_draws,
+    }
     assert np.abs(np.concatenate(list(z_scores(fit, fitted(name, smooth))))).max() < 4.5
     fit.save(tmp_path / "fit.nc")
     loaded, rows = ph.load(tmp_path / "fit.nc"), case(name, smooth).sales[:20]

@@ -13,7 +13,7 @@ LIMIT = 4.5  # Monte Carlo errors
 
 def exact(given):
     """The mean and sd of every parameter. Given the three, all the others are jointly normal."""
-    dense, spatial = Dense(given), given.problem().effects.spatial
+    dense, spatial = Dense(given), given.regression().effects.spatial
     name, s, (N, K), J = dense.name, dense.y.std(ddof=1), dense.X.shape, len(dense.Z)
     terms = {"gamma": dense.Z} | ({"theta": dense.W @ dense.Z} if name in ("hslx", "hsdm") else {})
     terms |= {"delta": dense.vectors.vectors} if name == "mesf" else {}

@@ -1,4 +1,4 @@
-"""The shortcuts of the spatial models, and the hard corners that they serve."""
+"""The marginal route and reruns, and the hard corners that they serve."""
 
 from functools import partial
 
@@ -13,8 +13,8 @@ from scipy import stats
 
 import pyhedonic as ph
 from pyhedonic.algebra import lookup
-from pyhedonic.problems import marginal
-from pyhedonic.problems.area import AreaProblem
+from pyhedonic.regressions import marginal
+from pyhedonic.regressions.area import AreaRegression
 
 
 def program(fit):
@@ -23,7 +23,7 @@ def program(fit):
 
 @pytest.fixture
 def always_marginal(monkeypatch):
-    monkeypatch.setattr(AreaProblem, "route", lambda problem, **_: problem.marginal_route())
+    monkeypatch.setattr(AreaRegression, "route", lambda regression, **_: regression.marginal_route())
 
 
 @pytest.mark.slow
@@ -40,7 +40,7 @@ def test_both_routes_give_one_posterior(name, smooth, request):
 @pytest.mark.parametrize("name", SPATIAL)
 def test_effects_are_drawn_from_the_dense_conditional(name):
     few = awkward(name, areas=9)
-    dense, problem, count = Dense(few), few.problem(), 20_000
+    dense, regression, count = Dense(few), few.regression(), 20_000
     p = {
         "beta": np.array([0.1, -0.2]),
         "gamma": np.array([0.3]),
@@ -58,8 +58,8 @@ def test_effects_are_drawn_from_the_dense_conditional(name):
     coef = np.tile(np.r_[p["beta"], p["gamma"], p.get("theta", []), p["intercept"] + shift][:, None], count)
     # Every other draw has other variances, which must not leak into its neighbours in the batch.
     sigma, tau, rho = (np.tile([p[key], 0.5], count // 2) for key in ("sigma", "tau", "rho"))
-    effects = problem.collapsed.draw(coef, sigma, [tau / sigma], rho, np.random.default_rng(0))
-    alpha = problem.collapsed.alpha(coef, effects)[:, ::2] - shift
+    effects = regression.collapsed.draw(coef, sigma, [tau / sigma], rho, np.random.default_rng(0))
+    alpha = regression.collapsed.alpha(coef, effects)[:, ::2] - shift
     z = np.linalg.solve(np.linalg.cholesky(covariance), alpha - mean[:, None])
     np.testing.assert_allclose(z.mean(axis=1), 0, atol=0.04)
     np.testing.assert_allclose(np.cov(z), np.eye(9), atol=0.05)
@@ -75,13 +75,13 @@ def test_a_table_follows_a_smooth_function(centre, bend, x):
 
 
 def test_an_inaccurate_table_is_refined_or_not_used(monkeypatch):
-    problem = awkward("hsar", areas=9).problem()
-    usual = problem.marginal_route().inputs["cells"]
+    regression = awkward("hsar", areas=9).regression()
+    usual = regression.marginal_route().inputs["cells"]
     monkeypatch.setattr(marginal, "_CELL_WIDTHS", (0.9, 0.19))
     monkeypatch.setattr(marginal, "_TOLERANCE", 0.003)
-    assert problem.marginal_route().inputs["cells"] == usual
+    assert regression.marginal_route().inputs["cells"] == usual
     monkeypatch.setattr(marginal, "_CELL_WIDTHS", (0.9,))
-    assert problem.marginal_route() is None
+    assert regression.marginal_route() is None
 
 
 @pytest.mark.slow
@@ -89,7 +89,7 @@ def test_many_sales_in_few_areas_give_the_posterior_of_the_area_means():
     """With sigma all but known and the means all but exact, tau and rho have a two-dimensional integral."""
     market = ph.simulate.market(sales=400_000, areas=5, sale_terms=0, area_terms=0, seed=1)
     fit = ph.fit("hsar", market.formula, market.sales, market.areas, area="area", seed=1)
-    y, W = np.log(market.sales["price"]), fit.problem.design.graph.toarray()
+    y, W = np.log(market.sales["price"]), fit.regression.design.graph.toarray()
     means, s = y.groupby(market.sales["area"]).mean() - y.mean(), y.std()
 
     def density(tau, rho):
@@ -135,7 +135,7 @@ def test_reruns_are_noted_and_can_be_replayed(monkeypatch, capfd):
     market = ph.simulate.market(sales=3000, areas=60, seed=1)
     fit = partial(ph.fit, "hsar", market.formula, market.sales, market.areas, area="area", seed=1)
     first = fit()
-    assert first.record.sampler["adapt_engaged"] is False
+    assert first.record.sampler["n_steps"] == first.idata["sample_stats"]["n_steps"].max()
     xr.testing.assert_equal(fit(**first.record.sampler).posterior, first.posterior)
     monkeypatch.setattr("pyhedonic.results.diagnostics.R_HAT_LIMIT", 1.00001)
     for options in ({}, {"draws": 1200}):

@@ -44,7 +44,7 @@ def test_files_of_every_format_still_open(file, tmp_path):
     fit, answers = ph.load(file), json.loads(file.with_name("answers.json").read_text())[file.stem]
     fit.save(tmp_path / "again.nc")
     for loaded in (fit, ph.load(tmp_path / "again.nc")):
-        homes = loaded.problem.design.sales[:3]
+        homes = loaded.regression.design.sales[:3]
         if answers["median"]:
             assert loaded.predict(homes)["median"].tolist() == pytest.approx(answers["median"], rel=1e-6)
         else:  # its formula has changed its meaning
@@ -97,7 +97,7 @@ def test_column_and_index_types_survive(kind, index, tmp_path):
     fit.save(tmp_path / "a.nc")
     loaded = ph.load(tmp_path / "a.nc")
     pd.testing.assert_frame_equal(loaded.predict(sales), fit.predict(sales))
-    assert loaded.problem.design.sales.index.equals(index)
+    assert loaded.regression.design.sales.index.equals(index)
 
 
 def test_cut_off_foreign_and_newer_files(tmp_path):

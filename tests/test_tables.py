@@ -44,7 +44,7 @@ def columns_of(given, vectors=None):
 @pytest.mark.parametrize("model", ["multilevel", "mesf"])
 def test_reml_matches_statsmodels(model):
     fit = fit_of(model)
-    vectors = fit.problem.effects.eigenvectors
+    vectors = fit.regression.effects.eigenvectors
     y, X, area = columns_of(patterned(model), vectors and vectors.vectors)
     with warnings.catch_warnings(action="ignore"):
         theirs, maximum = (
@@ -98,13 +98,13 @@ def dense_deviance(y, X, area):
 
 @pytest.mark.parametrize("select, penalty", [("aic", 2), ("bic", np.log(500))])
 def test_selection_matches_a_refit_for_every_candidate(select, penalty):
-    every = patterned(ph.zoo.MESF(select="all", threshold=0)).problem().effects.eigenvectors
+    every = patterned(ph.zoo.MESF(select="all", threshold=0)).regression().effects.eigenvectors
     deviance, chosen = dense_deviance(*columns_of(patterned("mesf"), every.vectors)), [0, 1, 2, 3]
     while options := {k: deviance([*chosen, k]) for k in range(4, 4 + every.candidates) if k not in chosen}:
         if min(options.values()) + penalty >= deviance(chosen):
             break
         chosen.append(min(options, key=options.get))
-    found = patterned(ph.zoo.MESF(select=select, threshold=0)).problem().effects.eigenvectors
+    found = patterned(ph.zoo.MESF(select=select, threshold=0)).regression().effects.eigenvectors
     assert found.names == [every.names[k - 4] for k in sorted(chosen[4:])]
     assert 0 < len(found.names) < found.candidates == every.candidates
 

@@ -12,8 +12,8 @@ from scipy import special, stats
 import pyhedonic as ph
 from pyhedonic.inputs import pooled, terms
 from pyhedonic.inputs.formula import Formula
-from pyhedonic.problems import held_out
-from pyhedonic.problems.prefit import Mode
+from pyhedonic.regressions import held_out
+from pyhedonic.regressions.prefit import Mode
 
 SALES = composed("hsar").sales
 
@@ -108,23 +108,23 @@ def test_criteria_are_the_dense_ones(name, errors):
     given = composed(name, errors)
     fit, dense = given.sketch(), Dense(given)
     draws, p = {key: values[..., :3] for key, values in fit.draws_for("A test").items()}, draw_of(fit, 0, 1)
-    found, pointwise = fit.problem.deviances(draws), dense.pointwise(p)
+    found, pointwise = fit.regression.deviances(draws), dense.pointwise(p)
     assert found["conditional"][1] == pytest.approx(-2 * pointwise.sum())
     assert found["complete"][1] == pytest.approx(-2 * (pointwise.sum() + dense.effects_density(p)))
     if errors == "normal":
         assert found["marginal"][1] == pytest.approx(-2 * dense.marginal(p))
         rest = np.flatnonzero(dense.area != dense.area[0])
-        alone = fit.problem.held_out_areas(draws, 0)[dense.area[0], 1]
+        alone = fit.regression.held_out_areas(draws, 0)[dense.area[0], 1]
         assert name != "multilevel" or alone == pytest.approx(dense.marginal(p) - dense.marginal(p, rest))
 
 
 @pytest.mark.parametrize("name", ["hsar", "multilevel", "hedonic"])
 def test_the_prefit_finds_the_exact_mode(name):
     """It steps by an expansion, which is here set beside a search with a factorisation for every value."""
-    problem = composed(name).but(model=ph.zoo.named(name)(), formula="log(price) ~ x1 + re(parcel) + field(x, y) | z1")
-    mode = (problem := problem.problem()).prefit.mode
-    assert problem.sparse_scales
-    exact = Mode(problem, mode.collapsed, problem.priors).search(mode.x)
+    given = composed(name).but(model=ph.zoo.named(name)(), formula="log(price) ~ x1 + re(parcel) + field(x, y) | z1")
+    mode = (regression := given.regression()).prefit.mode
+    assert regression.sparse_scales
+    exact = Mode(regression, mode.collapsed, regression.priors).search(mode.x)
     used = mode.used
     assert np.abs((mode.x - exact.x)[used] / exact.sd[used]).max() < 0.6
     np.testing.assert_allclose(mode.sd[used], exact.sd[used], rtol=0.35)
@@ -132,11 +132,11 @@ def test_the_prefit_finds_the_exact_mode(name):
 
 def test_sparse_and_dense_columns_give_one_likelihood(monkeypatch):
     given = composed("hsar").but(model=ph.zoo.HSAR(), formula="log(price) ~ s(x2) + re(area, by=x1) + re(parcel) | z1")
-    sparse = given.problem()
+    sparse = given.regression()
     monkeypatch.setattr(ph.zoo.HSAR, "design_options", lambda *_: {"most_dense": 1000})
-    dense = given.problem()
+    dense = given.regression()
     assert sparse.is_sale_level and dense.has_moments and list(sparse.scales) == list(dense.scales)
-    modes = [Mode(problem, problem.prefit.mode.collapsed, problem.priors) for problem in (sparse, dense)]
+    modes = [Mode(regression, regression.prefit.mode.collapsed, regression.priors) for regression in (sparse, dense)]
     points = dense.prefit.mode.x + np.random.default_rng(0).normal(0, 0.3, (4, len(modes[0].x)))
     assert np.ptp([modes[0].energy(x) - modes[1].energy(x) for x in points]) < 0.01
 
@@ -149,12 +149,12 @@ def test_loo_integrates_out_a_parcels_effect(errors):
     fit, dense = given.fit(method="laplace"), Dense(given)
     draws, p = {key: values[..., :2] for key, values in fit.draws_for("A test").items()}, draw_of(fit, 0, 1)
     found = np.empty(len(dense.y))
-    for rows, values in (job() for job in fit.problem.held_out_sales(draws)):
+    for rows, values in (job() for job in fit.regression.held_out_sales(draws)):
         found[rows] = values[:, 1]
     parcel, shifts = np.unique(given.sales["parcel"], return_inverse=True)[1], np.linspace(-9, 9, 6001)[:, None]
     residual = dense.y - dense.sale_part(p) - p["alpha"][dense.area] + p["smooth_coef"][parcel]
     log_lik = stats.t.logpdf(residual - shifts, p.get("nu", 1e9), 0, dense.sigma(p))
-    integrated = np.flatnonzero(held_out.choices(fit.problem, draws, fit.problem.groupings(draws)) == 0)
+    integrated = np.flatnonzero(held_out.choices(fit.regression, draws, fit.regression.groupings(draws)) == 0)
     assert len(integrated) > 0.9 * len(parcel)
     for row in integrated[:30]:
         joint = stats.norm.logpdf(shifts[:, 0], 0, p["smooth_sd"][0]) + log_lik[:, parcel == parcel[row]].sum(axis=1)
@@ -225,14 +225,14 @@ def test_the_sales_moran_is_esdas(tmp_path):
     assert ours.loc["sale_residual", ["I", "z"]].tolist() == pytest.approx([theirs.I, theirs.z_rand], rel=0.02)
     fit.save(tmp_path / "fit.nc")
     loaded = ph.load(tmp_path / "fit.nc")
-    assert ph.tables.moran(loaded).equals(ours) and loaded.problem.design.places.points is None
+    assert ph.tables.moran(loaded).equals(ours) and loaded.regression.design.places.points is None
     assert "Add field(lon, lat)" in ph.report(fit, tmp_path / "report.html").read_text()
 
 
 def test_effects_levels_and_smooths_follow_from_the_columns():
     given = composed("hsar")
     fit, dense = given.sketch(), Dense(given)
-    X, coef = fit.problem.design.X, fit.draws_for("A test")["coef"]
+    X, coef = fit.regression.design.X, fit.draws_for("A test")["coef"]
     for name, moved in {"x1": SALES["x1"] + 1, "x2": SALES["x2"] + 1}.items():
         change = (X.on(SALES.assign(**{name: moved}))[:] - dense.X) @ coef
         np.testing.assert_allclose(
@@ -311,9 +311,9 @@ def test_slips_are_named(right, message):
 
 def test_the_flood_models_refuse_a_field_by_name():
     given = flooded("flood")
-    assert given.but(formula="price_per_sqft ~ trend(year) + re(tract, by=coast_km)").problem().scales
+    assert given.but(formula="price_per_sqft ~ trend(year) + re(tract, by=coast_km)").regression().scales
     with pytest.raises(ph.InputError, match=r"flood cannot take field\(lon, lat\)"):
-        given.but(formula="price_per_sqft ~ field(lon, lat)").problem()
+        given.but(formula="price_per_sqft ~ field(lon, lat)").regression()
 
 
 def test_effects_and_levels_allow_for_what_no_sale_informed():
@@ -355,7 +355,7 @@ def test_a_back_test_waits_for_two_periods_of_a_trend():
 
 def test_a_search_that_does_not_settle_says_so(monkeypatch):
     assert not any("settle" in note for note in composed("hcar", "t").sketch().notes)
-    monkeypatch.setattr("pyhedonic.problems.prefit._MOST_ROUNDS", 2)
+    monkeypatch.setattr("pyhedonic.regressions.prefit._MOST_ROUNDS", 2)
     with pytest.warns(ph.ConvergenceWarning, match="did not settle"):
         composed("hcar", "t").sketch()
 

@@ -99,7 +99,7 @@ def test_gross_errors_and_duplicates_are_set_aside_and_listed(tmp_path):
     }
     assert all(word in fit.set_aside["reason"][row] for row, word in words.items())
     assert fit.set_aside["recorded_reason"][3] == sales["wall"][3]
-    assert len(fit.problem.design.y) + len(fit.set_aside) == 902 and 9 in fit.problem.design.sales.index
+    assert len(fit.regression.design.y) + len(fit.set_aside) == 902 and 9 in fit.regression.design.sales.index
     fit.save(tmp_path / "fit.nc")
     assert ph.valuation.screen(ph.load(tmp_path / "fit.nc"), 5).index[:8].tolist() == fit.set_aside.index.tolist()
 
@@ -134,7 +134,7 @@ def test_marks_and_words_among_the_sales_are_gaps():
     sales.loc[70, "price"], sales.loc[71, "date"], sales.loc[80:120, "side"] = "exempt", "2019-02-30", None
     fit = valued(sales, area="side")
     assert fit.set_aside["reason"][[70, 71]].tolist() == ["'price' is not a number", "'date' is not a date"]
-    used = fit.problem.design.sales
+    used = fit.regression.design.sales
     assert "log(clip(`living area`" in fit.formula and used["built"].between(1900, 2022).all() and len(used) > 490
     assert (used["side"].loc[80:120] == county()["side"][used.loc[80:120].index]).mean() > 0.9
     roll = ph.valuation.roll(fit, parcels(3).assign(built=[0, 9999, 1950]), AS_OF)
@@ -202,7 +202,7 @@ def test_mistakes_are_named():
 
 
 def test_a_valuation_date_alone_flags_nothing_and_widens_the_interval():
-    homes = model().problem.design.sales[:200].drop(columns=["date", "price"])
+    homes = model().regression.design.sales[:200].drop(columns=["date", "price"])
     near, far = (ph.valuation.roll(model(), homes, date) for date in (AS_OF, "2027-06-30"))
     assert (near["status"] == "ok").all() and (far["status"] == "ok").all()
     assert (far["upper"] / far["lower"] > near["upper"] / near["lower"]).mean() > 0.95
@@ -248,7 +248,7 @@ def test_filled_gaps_get_wider_intervals_that_still_cover():
 @pytest.mark.parametrize("name", MODELS)
 def test_flagging_gives_bad_rows_a_status_and_the_others_their_price(name):
     fit, rows = fitted(name), case(name).sales[:6].copy()
-    column, area = fit.problem.design.formula.sale.columns[0], fit.problem.design.areas.levels[-1]
+    column, area = fit.regression.design.formula.sale.columns[0], fit.regression.design.areas.levels[-1]
     expected = fit.predict(rows)
     rows[column], rows[area] = (
         rows[column].mask(rows.index == rows.index[1]),
@@ -336,7 +336,7 @@ def test_screening_finds_planted_prices():
 
 def test_a_model_without_its_sales_values_homes_and_holds_none(tmp_path):
     model().save(file := tmp_path / "model.nc", sales=False)
-    shared, sales, content = ph.load(file), model().problem.design.sales, file.read_bytes()
+    shared, sales, content = ph.load(file), model().regression.design.sales, file.read_bytes()
     for values in (sales["price"], np.log(sales["price"]), sales["lon"].sort_values()[1:-1]):
         assert not [value for value in values.to_numpy(dtype=float)[::7] if value.tobytes() in content]
     assert not re.search(rb"P-\d{5}", content) and "sales withheld" in repr(shared)

@@ -54,8 +54,8 @@ def test_log_prior_is_the_dense_one(name):
 )
 def test_prior_draws_follow_the_priors(given):
     fit, dense = given.fit(prior_only=True, chains=1, draws=300), Dense(given)
-    for name, values in fit.problem.prior_arguments(fit.draws_for("A test")).items():
-        prior = ph.priors.listed(fit.problem.priors, name)[0]
+    for name, values in fit.regression.prior_arguments(fit.draws_for("A test")).items():
+        prior = ph.priors.listed(fit.regression.priors, name)[0]
         family, values = prior.distribution, np.atleast_2d(values)[0]
         below = family.cdf(1 if name == "nu" else 0 if isinstance(prior, ph.priors.HalfT) else -np.inf)
         assert stats.kstest((family.cdf(values) - below) / (1 - below), "uniform").pvalue > 1e-4, name

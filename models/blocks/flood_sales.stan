@@ -5,7 +5,7 @@
   vector[rows(y_chunked)] residual
     = y_chunked - discount .* sale_values(packed(coef, sigma), coordinates, directions, group);
   vector[U] spread = packed(tau, sigma)[level];
-  vector[2 * U] pull = pass_up(
+  vector[2 * U] message = pass_up(
     group_sums(discount .* residual, rows(y_chunked), sales_by_area, first_sale) / square(sigma),
     group_sums(square(discount), rows(y_chunked), sales_by_area, first_sale) / square(sigma),
     tau, level_start, first_child);

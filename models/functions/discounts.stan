@@ -64,13 +64,13 @@ matrix curves_at(data matrix log_knots, vector a, vector b) {
  * This follows the trade of a curve's height against its shape, and of one band against another.
  *
  * @param likelihood the pre-fit's quadratic log likelihood of curves * gamma: its precision and gradient at 0
- * @param prior_precision, prior_pull the same for a normal stand-in for the prior
+ * @param prior_precision, prior_score the same for a normal stand-in for the prior
  */
 vector heights_jacobian(vector raw, matrix curves, data tuple(matrix, vector) likelihood, real prior_precision,
-                        real prior_pull, data int positive) {
+                        real prior_score, data int positive) {
   int B = rows(raw);
   matrix[B, B] covariance = inverse_spd(add_diag(quad_form_sym(likelihood.1, curves), prior_precision));
-  vector[B] centre = covariance * (curves' * likelihood.2 + prior_pull);
+  vector[B] centre = covariance * (curves' * likelihood.2 + prior_score);
   matrix[B, B] root = cholesky_decompose(covariance);
   vector[B] z = raw;
   if (positive) {

@@ -17,9 +17,9 @@ vector group_sums(vector x, data int length, data array[] int members, data arra
 vector pass_up(vector h, vector P, vector tau, data array[] int start, data array[] int first_child) {
   int L = rows(tau);
   int U = start[L + 1] - 1;
-  vector[2 * U] pull = rep_vector(0 * tau[1], 2 * U);
-  pull[start[L]:U] = h;
-  pull[U + start[L]:2 * U] = P;
+  vector[2 * U] message = rep_vector(0 * tau[1], 2 * U);
+  message[start[L]:U] = h;
+  message[U + start[L]:2 * U] = P;
   for (step in 1:L - 1) {
     int l = L + 1 - step;
     int count = start[l + 1] - start[l];
@@ -28,25 +28,25 @@ vector pass_up(vector h, vector P, vector tau, data array[] int start, data arra
     for (g in 1:size(first)) {
       first[g] = first_child[start[l - 1] + g - 1] - start[l] + 1;
     }
-    vector[count] inflation = 1 + rep_vector(square(tau[l]), count) .* pull[U + start[l]:U + start[l + 1] - 1];
+    vector[count] inflation = 1 + rep_vector(square(tau[l]), count) .* message[U + start[l]:U + start[l + 1] - 1];
     for (half in 0:1) {
-      vector[count] passed = pull[half * U + start[l]:half * U + start[l + 1] - 1] ./ inflation;
-      pull[half * U + start[l - 1]:half * U + start[l] - 1] = group_sums(passed, count, children, first);
+      vector[count] passed = message[half * U + start[l]:half * U + start[l + 1] - 1] ./ inflation;
+      message[half * U + start[l - 1]:half * U + start[l] - 1] = group_sums(passed, count, children, first);
     }
   }
-  return pull;
+  return message;
 }
 
 /**
  * What integrating every effect out adds to the log density of the sales at zero effects.
  *
- * @param pull the result of pass_up()
+ * @param message the result of pass_up()
  * @param spread the tau of each unit's level
  */
-real nested_gain(vector pull, vector spread) {
+real nested_gain(vector message, vector spread) {
   int U = rows(spread);
-  vector[U] inflation = 1 + square(spread) .* pull[U + 1:2 * U];
-  return 0.5 * (sum(square(spread .* pull[1:U]) ./ inflation) - sum(log(inflation)));
+  vector[U] inflation = 1 + square(spread) .* message[U + 1:2 * U];
+  return 0.5 * (sum(square(spread .* message[1:U]) ./ inflation) - sum(log(inflation)));
 }
 
 /**
@@ -54,12 +54,12 @@ real nested_gain(vector pull, vector spread) {
  *
  * @param parent each unit's parent, or 0 at the outermost level
  */
-vector nested_rng(vector pull, vector spread, data array[] int parent) {
+vector nested_rng(vector message, vector spread, data array[] int parent) {
   vector[rows(spread)] effect;
   for (u in 1:rows(spread)) {
     real above = parent[u] > 0 ? effect[parent[u]] : 0;
-    real k = inv(1 + square(spread[u]) * pull[rows(spread) + u]);
-    effect[u] = normal_rng(k * (above + square(spread[u]) * pull[u]), spread[u] * sqrt(k));
+    real k = inv(1 + square(spread[u]) * message[rows(spread) + u]);
+    effect[u] = normal_rng(k * (above + square(spread[u]) * message[u]), spread[u] * sqrt(k));
   }
   return effect;
 }

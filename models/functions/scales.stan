@@ -1,10 +1,10 @@
 // What all the programs share: the map of their scales, and the prior of penalised coefficients.
 
 /**
- * Scales as knee * |sinh(x)|: logarithmic where the data tell a scale from zero, and linear
+ * Scales as linear_width * |sinh(x)|: logarithmic where the data tell a scale from zero, and linear
  * below, where a log would leave a long flat tail. The density is even in x.
  *
- * @param map centre of x, spread of x and knee, one entry a scale
+ * @param map centre of x, spread of x and linear_width, one entry a scale
  */
 vector scales_jacobian(vector raw, data array[] vector map) {
   vector[rows(raw)] x = map[1] + map[2] .* raw;

@@ -40,7 +40,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Gaussian:
-    """`pulls` has a column a piece: minus its energy's gradient at the `mode`. Piece 0 has a weight of 1, and
+    """`scores` has a column a piece: minus its energy's gradient at the `mode`. Piece 0 has a weight of 1, and
     piece 1 is the data's.
 
     The first `start.shape[1]` unknowns get dense columns, built on those of `start`. The column `anchored` is left as
@@ -53,7 +53,7 @@ class Gaussian:
     weights: Array
     tilted: Array
     mode: Array
-    pulls: Array
+    scores: Array
     groups: Sequence[Group]
     start: Array
     anchored: int | None = None
@@ -80,23 +80,23 @@ def _sparse_inverse_factor(H: sparse.csr_array, label: Array, overlapping: bool)
     """A sparse, triangular B with B B' close to the inverse of H: the factorised sparse approximate inverse.
 
     An unknown's column has entries for its links to later ones: all of them if blocks are `overlapping`, and otherwise
-    the strongest, among unknowns that lean on another. Those with a `label` above zero are touched only by their like.
+    the strongest, among unknowns with a strong link. Those with a `label` above zero are touched only by their like.
     """
     scale = sparse.diags_array(H.diagonal() ** -0.5)
     unit = sparse.csr_array(scale @ H @ scale).sorted_indices()
     size, links = unit.shape[0], sparse.triu(unit, 1).tocoo()
     allowed = (label[links.col] == 0) | (label[links.col] == label[links.row])
     if not overlapping:
-        leaning = np.zeros(size, dtype=bool)
-        leaning[np.r_[links.row, links.col][np.tile(np.abs(links.data) > 0.18, 2)]] = True
-        allowed &= leaning[links.row] & leaning[links.col] & (np.abs(links.data) > 0.02)
+        linked = np.zeros(size, dtype=bool)
+        linked[np.r_[links.row, links.col][np.tile(np.abs(links.data) > 0.18, 2)]] = True
+        allowed &= linked[links.row] & linked[links.col] & (np.abs(links.data) > 0.02)
     order = np.lexsort((-np.abs(links.data).round(9), links.row))
     row, column = links.row[order[allowed[order]]], links.col[order[allowed[order]]]
     first = np.searchsorted(row, np.arange(size + 1))
     counts = 1 + np.diff(first).clip(0, None if overlapping else _MOST_LINKS)
     bucket, entries = np.searchsorted(_BATCHED, counts), []
     batches = [np.flatnonzero(bucket == k) for k in range(len(_BATCHED))]
-    batches = [own[some] for own in batches for some in blocks(len(own), _BATCHED[-1] ** 2, 1 << 22)]
+    batches = [own[block] for own in batches for block in blocks(len(own), _BATCHED[-1] ** 2, 1 << 22)]
     for own in [*batches, *np.flatnonzero(bucket == len(_BATCHED))[:, None]]:
         rank = np.arange(counts[own].max() - 1)
         neighbours = np.append(column, -1)[np.where(rank < counts[own, None] - 1, first[own, None] + rank, -1)]
@@ -123,9 +123,9 @@ def _dense_columns(gaussian: Gaussian, H: sparse.csr_array, label: Array) -> tup
     """
     base, P = gaussian.start.copy(), gaussian.start.shape[1]
     if len(following := P + np.flatnonzero(label[P:] == 0)):
-        pull = H[following] @ base
-        shift = Pencil([H[following][:, following]]).factor(1).solve(pull)
-        if (k := gaussian.anchored) is not None and pull[:, k] @ shift[:, k] < 0.1 * base[:, k] @ (H @ base[:, k]):
+        score = H[following] @ base
+        shift = Pencil([H[following][:, following]]).factor(1).solve(score)
+        if (k := gaussian.anchored) is not None and score[:, k] @ shift[:, k] < 0.1 * base[:, k] @ (H @ base[:, k]):
             shift[:, k] = 0
         base[following] -= shift
     S = base.T @ (H @ base)
@@ -164,14 +164,14 @@ def _modes(whitened: LinearOperator, has_sparse: bool, far: float) -> Array:
 @dataclass(frozen=True)
 class ChangeOfVariables:
     """G is `dense`, and then `rest` with its first columns times `rotation`. No sparse unknown follows a dense column
-    that is `alone`. `precisions` and `pulls` have a row a step and a column a piece."""
+    that is `alone`. `precisions` and `scores` have a row a step and a column a piece."""
 
     dense: Array
     alone: Array
     rest: sparse.csr_array
     rotation: Array
     precisions: Array
-    pulls: Array
+    scores: Array
     modes: Array
     stretch: Array
 
@@ -180,7 +180,8 @@ class ChangeOfVariables:
         weights, (D, P) = gaussian.weights, gaussian.start.shape
         H, label = gaussian.precision(weights), np.zeros(D, dtype=int)
         for k, group in enumerate(gaussian.groups, start=1):
-            label[group.members] = (D + group.members if group.independent else k) * group.loose
+            if group.loose:
+                label[group.members] = D + group.members if group.independent else k
         dense, mixture = _dense_columns(gaussian, H, label)
         rest, alone = sparse.csr_array((D, 0)), np.zeros(P, dtype=bool)
         if gaussian.overlapping:  # long columns are dear, and the effects hardly follow a trend in time, say
@@ -206,7 +207,7 @@ class ChangeOfVariables:
 
         turned = [np.sum(rotation * (own.T @ piece @ own @ rotation), axis=0) for piece in gaussian.pieces if R]
         precisions = np.r_[along(dense), np.reshape(turned, (len(weights), R)).T, along(rest[:, R:])]
-        pulls = np.r_[dense.T @ gaussian.pulls, rotate(rest.T @ gaussian.pulls, rotation.T)]
+        scores = np.r_[dense.T @ gaussian.scores, rotate(rest.T @ gaussian.scores, rotation.T)]
         mixture = linalg.block_diag(mixture, own[P : P + R].toarray() @ rotation)
         for group in (group for group in gaussian.groups if group.loose):
             own, prior = group.members, gaussian.precision(weights, group.pieces)
@@ -217,7 +218,7 @@ class ChangeOfVariables:
                 place = np.linalg.solve(mixture[np.ix_(own, own)], gaussian.mode[own])
             else:
                 place = spsolve(rest[own][:, own - P].tocsc(), gaussian.mode[own])
-            pulls[own[:, None], group.pieces] = -precisions[own[:, None], group.pieces] * place[:, None]
+            scores[own[:, None], group.pieces] = -precisions[own[:, None], group.pieces] * place[:, None]
 
         root = np.sqrt(precisions @ weights)
 
@@ -233,9 +234,9 @@ class ChangeOfVariables:
         # Steps are still a little correlated. Solving for that has their means follow the weights to first order.
         # A loose group's weights have no bound, and so must reach no other step.
         unbounded = sorted({k for group in gaussian.groups if group.loose for k in group.pieces})
-        for k in np.setdiff1d(np.flatnonzero(pulls.any(axis=0)), unbounded).tolist() if D > P or label.any() else ():
-            pulls[label == 0, k] = (root * cg(operator, pulls[:, k] / root, rtol=1e-3, maxiter=100)[0])[label == 0]
-        pulls[:, 1] -= pulls @ weights / weights[1]
+        for k in np.setdiff1d(np.flatnonzero(scores.any(axis=0)), unbounded).tolist() if D > P or label.any() else ():
+            scores[label == 0, k] = (root * cg(operator, scores[:, k] / root, rtol=1e-3, maxiter=100)[0])[label == 0]
+        scores[:, 1] -= scores @ weights / weights[1]
         modes = _modes(operator, D > P, _FAR * (1.4 if gaussian.overlapping else 1))
         # Scaling each step already follows the first of these, as the weights change.
         stretch = np.array([(modes.T / root) ** 2 @ precisions, along(spread(modes))])
@@ -246,9 +247,9 @@ class ChangeOfVariables:
             held = np.sum(modes[own] ** 2, axis=0) < 0.1 if gaussian.overlapping else not own[P:].any()
             stretch[..., 0] += held * stretch[..., k] * weights[k]
             stretch[..., k] *= 1 - held
-        return cls(dense, alone, rest, rotation, precisions, pulls, modes, stretch)
+        return cls(dense, alone, rest, rotation, precisions, scores, modes, stretch)
 
-    def knee(self, gaussian: Gaussian, piece: int) -> float:
+    def linear_width(self, gaussian: Gaussian, piece: int) -> float:
         """How far a piece's scale must shrink before even its best-determined direction is lost in the noise."""
         groups, others = [group for group in gaussian.groups if piece in group.pieces], gaussian.weights.copy()
         steps = np.concatenate([group.members for group in groups])
@@ -268,7 +269,7 @@ class ChangeOfVariables:
         return {
             "sizes": [*self.precisions.shape, long, self.modes.shape[1], rest.nnz, P, len(self.rotation)],
             "centre": to_stan @ mode,
-            "conditional_map": np.array([self.precisions, self.pulls])[:, steps],
+            "conditional_map": np.array([self.precisions, self.scores])[:, steps],
             "mode_map": self.modes[steps],
             "stretch_map": self.stretch,
             "rotation_map": self.rotation,

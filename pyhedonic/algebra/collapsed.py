@@ -58,8 +58,8 @@ class Reduction:
         """Integrate the coefficients out too, under independent normal priors."""
         precision = self.gram[:-1, :-1] / sigma**2 + np.diag(prior_precision)
         root = linalg.cholesky(precision, lower=True, check_finite=False)
-        pull = self.gram[:-1, -1] / sigma**2 + prior_precision * (prior_mean - self.pilot)
-        mean = self.pilot + linalg.cho_solve((root, True), pull, check_finite=False)
+        score = self.gram[:-1, -1] / sigma**2 + prior_precision * (prior_mean - self.pilot)
+        mean = self.pilot + linalg.cho_solve((root, True), score, check_finite=False)
         occam = 2 * np.log(np.diag(root)).sum() - np.log(prior_precision).sum()
         deviance = self.deviance(mean, sigma) + prior_precision @ (mean - prior_mean) ** 2 + occam
         return Conditional(mean, precision, float(deviance), root)
@@ -89,7 +89,8 @@ class Collapsed:
         (J, M), K = area_columns.shape, len(moments.x_mean)
         self.pilot = np.r_[moments.pilot[:K], np.zeros(M), moments.pilot[K]]
         self.within = moments.padded_scatter(M + 1)
-        self.outside = np.c_[moments.X_mean, area_columns * (not filtered), np.ones(J), moments.means[:, -1]]
+        unfiltered = np.zeros((J, M)) if filtered else area_columns
+        self.outside = np.c_[moments.X_mean, unfiltered, np.ones(J), moments.means[:, -1]]
         self.inside = np.c_[np.zeros((J, K)), -area_columns, np.zeros((J, 2))] if filtered else None
         self.A = sparse.csr_array(sparse.hstack([sparse.csr_array((J, 0)), *(block.columns for block in blocks)]))
         edges = np.cumsum([0, *(block.size for block in blocks)])
@@ -140,18 +141,18 @@ class Collapsed:
     def factor(self, ratios: Sequence[Any], rho: Any) -> Factor:
         return self._pencil.factor(*self.weights(ratios, rho))
 
-    def pull(self, contrast: Array | None, ratio: Any, rho: Any) -> Array:
+    def score(self, contrast: Array | None, ratio: Any, rho: Any) -> Array:
         """sigma^2 times the effects' conditional precision times their conditional mean; by default, by column."""
-        pull = self.cross.copy() if contrast is None else self.cross @ contrast
+        score = self.cross.copy() if contrast is None else self.cross @ contrast
         if self.inside is not None:
             inside = self.inside if contrast is None else self.inside @ contrast
-            pull[self.spans[-1]] -= self.blocks[-1].field.score(np.zeros_like(inside), inside, rho) / ratio**2
-        return pull
+            score[self.spans[-1]] -= self.blocks[-1].field.score(np.zeros_like(inside), inside, rho) / ratio**2
+        return score
 
     def prior_gram(self, effects: Array, block: int, ratio: float, rho: float) -> Array:
         own = self.blocks[block]
         mean = self.inside if self.inside is not None and own is self.blocks[-1] else np.zeros(1)
-        left, right = own.field.halves(effects[self.spans[block]], mean, rho)
+        left, right = own.field.quadratic_factors(effects[self.spans[block]], mean, rho)
         return left.T @ right / ratio**2
 
     def prior_log_det(self, ratios: Sequence[float], rho: float) -> float:
@@ -166,7 +167,7 @@ class Collapsed:
             effects, between = (ratio**2 * weight[:, None] * B)[: self.A.shape[1]], B.T @ (weight[:, None] * B)
         else:
             factor = self.factor(ratios, rho)
-            effects = factor.solve(self.pull(None, ratios[-1], rho))
+            effects = factor.solve(self.score(None, ratios[-1], rho))
             log_det = factor.log_det() - self.prior_log_det(ratios, rho)
             # As sums of squares, which lose no digits when a ratio is extreme.
             misfit = np.sqrt(self.moments.n[:, None]) * (B - self.A @ effects)
@@ -187,11 +188,11 @@ class Collapsed:
             return np.zeros((0, coef.shape[1]))
         c, field = np.r_[self.pilot[:, None] - coef, np.ones((1, coef.shape[1]))], self.blocks[-1].field
         rho = np.clip(rho, field.rho_at(-14), field.rho_at(14))  # any nearer its bounds, and unsold areas are singular
-        pull, factor = self.pull(c, ratios[-1], rho), self.factor(ratios, rho)
+        score, factor = self.score(c, ratios[-1], rho), self.factor(ratios, rho)
         if not np.ndim(sigma):
-            return factor.solve(pull + sigma * factor.noise(rng, coef.shape[1]))
-        effects = factor.solve(pull.ravel("F") + np.repeat(sigma, len(pull)) * factor.noise(rng)[:, 0])
-        return effects.reshape(pull.shape, order="F")
+            return factor.solve(score + sigma * factor.noise(rng, coef.shape[1]))
+        effects = factor.solve(score.ravel("F") + np.repeat(sigma, len(score)) * factor.noise(rng)[:, 0])
+        return effects.reshape(score.shape, order="F")
 
     def alpha(self, coef: Array, effects: Array) -> Array:
         """For centred X."""

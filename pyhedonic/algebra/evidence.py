@@ -13,51 +13,51 @@ ENOUGH, MOST = 3.0, 1e6
 _SWEEPS = 5
 
 
-def _log_gaussian(precision: Array, pull: Array) -> Array:
-    """The log integral of exp(pull x - x' precision x / 2), for each row."""
-    fit = np.sum(pull * np.linalg.solve(precision, pull[..., None])[..., 0], axis=1)
+def _log_gaussian(precision: Array, score: Array) -> Array:
+    """The log integral of exp(score x - x' precision x / 2), for each row."""
+    fit = np.sum(score * np.linalg.solve(precision, score[..., None])[..., 0], axis=1)
     return (fit - np.linalg.slogdet(precision / (2 * np.pi))[1]) / 2
 
 
-def log_orthant(precision: Array, pull: Array, positive: Array) -> Array:
+def log_orthant(precision: Array, score: Array, positive: Array) -> Array:
     """The same where the marked x are positive, by expectation propagation (Cunningham and others, 2011)."""
-    size = pull.shape[1]
-    site_precision, site_pull, site_mass = np.zeros((3, *pull.shape))
+    size = score.shape[1]
+    site_precision, site_score, site_mass = np.zeros((3, *score.shape))
     for k in np.flatnonzero(positive).tolist() * (_SWEEPS if positive.sum() > 1 else 1):
-        site_precision[:, k] = site_pull[:, k] = 0
+        site_precision[:, k] = site_score[:, k] = 0
         column = np.linalg.inv(precision + site_precision[:, None] * np.eye(size))[:, k]
-        mean, sd = np.sum(column * (pull + site_pull), axis=1), np.sqrt(column[:, k])
+        mean, sd = np.sum(column * (score + site_score), axis=1), np.sqrt(column[:, k])
         room = mean / sd
         lift = np.sqrt(2 / np.pi) / special.erfcx(-room / np.sqrt(2))
         cut_mean, cut_variance = mean + sd * lift, sd**2 * (1 - lift * (lift + room)).clip(1e-9)
-        site_precision[:, k], site_pull[:, k] = 1 / cut_variance - sd**-2, cut_mean / cut_variance - room / sd
+        site_precision[:, k], site_score[:, k] = 1 / cut_variance - sd**-2, cut_mean / cut_variance - room / sd
         gain = cut_mean**2 / cut_variance - room**2 + np.log(cut_variance / sd**2)
         site_mass[:, k] = special.log_ndtr(room) - gain / 2
-    return site_mass.sum(axis=1) + _log_gaussian(precision + site_precision[:, None] * np.eye(size), pull + site_pull)
+    return site_mass.sum(axis=1) + _log_gaussian(precision + site_precision[:, None] * np.eye(size), score + site_score)
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """A row for each draw of the curves' shapes and the scales: the log likelihood is `pull` g - g' `precision` g / 2.
+    """A row for each draw of the curves' shapes and the scales: the log likelihood is `score` g - g' `precision` g / 2.
 
     g is gamma / lambda, whose prior is the standard exponential or, unless `only_discounts`, the standard normal.
     """
 
     precision: Array
-    pull: Array
+    score: Array
     only_discounts: bool
 
     def _log_mean(self, kept: Array, positive: Array) -> Array:
         """The likelihood's prior mean where only some bands have a g, and the `positive` ones are known to be so."""
-        precision, pull, identity = self.precision[:, kept][..., kept], self.pull[:, kept], np.eye(kept.sum())
+        precision, score, identity = self.precision[:, kept][..., kept], self.score[:, kept], np.eye(kept.sum())
         if self.only_discounts:  # the ridge is for a band of which the sales say nothing
-            return log_orthant(precision + 1e-4 * identity, pull - 1, kept[kept])
+            return log_orthant(precision + 1e-4 * identity, score - 1, kept[kept])
         constant = positive.sum() * np.log(2) - kept.sum() * np.log(2 * np.pi) / 2
-        return log_orthant(precision + identity, pull, positive[kept]) + constant
+        return log_orthant(precision + identity, score, positive[kept]) + constant
 
     @cached_property
     def _fitted(self) -> Array:
-        every = np.ones(self.pull.shape[1], dtype=bool)
+        every = np.ones(self.score.shape[1], dtype=bool)
         return self._log_mean(every, ~every)
 
     def bayes_factor(self, tested: Array) -> float:
@@ -74,7 +74,7 @@ class Evidence:
     @cached_property
     def supported_sets(self) -> list[Array]:
         """Marks on each band that is supported alone, and on each smallest set of the others that is so together."""
-        singles = np.eye(self.pull.shape[1], dtype=bool)
+        singles = np.eye(self.score.shape[1], dtype=bool)
         factors = np.array([self.bayes_factor(one) for one in singles])
         found, left = list(singles[factors >= ENOUGH]), factors < ENOUGH
         weakest_first = singles[np.argsort(factors)]

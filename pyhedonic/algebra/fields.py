@@ -36,7 +36,7 @@ class Field(ABC):
     def draw(self, inside: Array, tau: float, rho: float, rng: np.random.Generator) -> Array:
         """One draw of the effects."""
 
-    def halves(self, v: Array, inside: Array, rho: Array | float) -> tuple[Array, Array]:
+    def quadratic_factors(self, v: Array, inside: Array, rho: Array | float) -> tuple[Array, Array]:
         """Two arrays whose inner product is tau^2 times the quadratic form in the density of v."""
         return v, self.score(v, inside, rho)
 
@@ -142,12 +142,12 @@ class SAR(Spatial):
     def draw(self, inside: Array, tau: float, rho: float, rng: np.random.Generator) -> Array:
         return self.filter.factor(1, -rho).solve(inside + tau * rng.standard_normal(len(inside)))
 
-    def halves(self, v: Array, inside: Array, rho: Array | float) -> tuple[Array, Array]:
+    def quadratic_factors(self, v: Array, inside: Array, rho: Array | float) -> tuple[Array, Array]:
         u = v - rho * (self.graph @ v) - inside
         return u, u
 
     def score(self, v: Array, inside: Array, rho: Array | float) -> Array:
-        u = self.halves(v, inside, rho)[0]
+        u = self.quadratic_factors(v, inside, rho)[0]
         return u - rho * (self.graph.T @ u)
 
 

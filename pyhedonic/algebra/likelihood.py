@@ -32,8 +32,11 @@ def _profiled(squares: Array, count: float) -> Array:
 def _estimate_at(collapsed: Collapsed, ratio: float, restricted: bool) -> Estimate:
     reduction = collapsed.at([ratio])
     root = linalg.cholesky(reduction.gram, lower=True)
-    squares, count = root[-1, -1] ** 2, reduction.count - restricted * len(reduction.pilot)
-    deviance = _profiled(squares, count) + reduction.log_det + restricted * 2 * np.log(np.diag(root)[:-1]).sum()
+    squares, count, log_det = root[-1, -1] ** 2, reduction.count, reduction.log_det
+    if restricted:
+        count -= len(reduction.pilot)
+        log_det += 2 * np.log(np.diag(root)[:-1]).sum()
+    deviance = _profiled(squares, count) + log_det
     inverse = linalg.solve_triangular(root[:-1, :-1], np.eye(len(root) - 1), lower=True)
     coef, sigma = reduction.pilot + root[-1, :-1] @ inverse, np.sqrt(squares / count)
     effects = collapsed.A @ reduction.effects @ reduction.contrast(coef)

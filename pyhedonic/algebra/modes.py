@@ -28,7 +28,8 @@ def minimum(energy: Energy, start: Array, unit: Array, reach: Array) -> Array:
     """Of -log density, within `reach` of the start. `unit` is a rough standard deviation of each coordinate."""
     options, box = {"eps": 1e-4, "gtol": 0.02, "ftol": 1e-9, "maxiter": 200}, np.c_[-reach / unit, reach / unit]
     scaled = _relative(energy, start, unit)
-    return start + unit * optimize.minimize(scaled, 0 * start, method="L-BFGS-B", bounds=box, options=options).x
+    found = optimize.minimize(scaled, np.zeros_like(start), method="L-BFGS-B", bounds=box, options=options)
+    return start + unit * found.x
 
 
 def covariance(energy: Energy, mode: Array, unit: Array) -> Array:
@@ -48,12 +49,12 @@ def find_mode(energy: Energy, start: Array, unit: Array, reach: Array) -> tuple[
     return mode, covariance(energy, mode, unit)
 
 
-def scale_map(mode: Array, log_sd: Array, knee: Array) -> Array:
-    """For `scales_jacobian`: each scale is knee * |sinh(centre + spread * raw)|."""
-    knee = np.minimum(knee, 2 * mode)  # any lower, and the upper tail is steep enough to diverge on
-    centre = np.arcsinh(mode / knee)
+def scale_map(mode: Array, log_sd: Array, linear_width: Array) -> Array:
+    """For `scales_jacobian`: each scale is linear_width * |sinh(centre + spread * raw)|."""
+    linear_width = np.minimum(linear_width, 2 * mode)  # any lower, and the upper tail is steep enough to diverge on
+    centre = np.arcsinh(mode / linear_width)
     # A loosely determined scale reaches down to zero, and so further than its curvature suggests.
-    return np.array([centre, log_sd * np.tanh(centre) * (1 + np.minimum(log_sd, 0.7) ** 2), knee])
+    return np.array([centre, log_sd * np.tanh(centre) * (1 + np.minimum(log_sd, 0.7) ** 2), linear_width])
 
 
 def profile(energy: Energy, mode: Array, k: int, sd: float) -> tuple[Array, Array]:
@@ -70,13 +71,14 @@ def folded(parameters: Mapping[str, Array], inputs: Mapping[str, Any]) -> dict[s
     if "hyper_raw" not in parameters or "hyper_map" not in inputs:
         return {}
     raw = parameters["hyper_raw"].copy()
-    count = len(raw) - inputs["t_errors"] - inputs.get("skewed", 0) - ("rho_bounds" in inputs)
+    others = [inputs["t_errors"], inputs.get("skewed"), "rho_bounds" in inputs]  # nu, skew and rho come last
+    count = len(raw) - np.count_nonzero(others)
     centre, spread = inputs["hyper_map"][:count, :2].T[..., None]
     raw[:count] = (np.abs(centre + spread * raw[:count]) - centre) / spread
     return {"hyper_raw": raw}
 
 
-def smooth_knees(penalty: Array, information: Array) -> Array:
+def smooth_linear_widths(penalty: Array, information: Array) -> Array:
     """For each smooth scale, the size below which even its best-determined direction is lost in the noise."""
     with np.errstate(divide="ignore", invalid="ignore"):
         noise = np.where(penalty > 0, penalty / information.clip(1e-300)[:, None], np.inf)

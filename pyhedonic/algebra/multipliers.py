@@ -53,6 +53,6 @@ def feedback(field: SAR, rho: Array, v: Array, shares: Array | None) -> Array:
 
     def exact(rho: float) -> Array:
         factor, pieces = field.filter.factor(1, -rho), blocks(size, size, 1 << 19)
-        return v * np.concatenate([factor.solve(W[:, some].toarray())[some].diagonal().copy() for some in pieces])
+        return v * np.concatenate([factor.solve(W[:, block].toarray())[block].diagonal().copy() for block in pieces])
 
     return _interpolated(field, rho, exact, unit)

@@ -53,8 +53,8 @@ class SaleLevel(Collapsed):
     def at(self, ratios: Sequence[float], rho: float = 0.0) -> Reduction:
         if not self.blocks:
             return Reduction(self.count, self.pilot, 0.0, self.total, self.cross)
-        factor, pull = self.factor(ratios, rho), self.pull(None, ratios[-1], rho)
-        gram = self.total - pull.T @ (effects := factor.solve(pull))
+        factor, score = self.factor(ratios, rho), self.score(None, ratios[-1], rho)
+        gram = self.total - score.T @ (effects := factor.solve(score))
         if self.inside is not None:
             gram += self.inside.T @ self.inside / ratios[-1] ** 2
         return Reduction(

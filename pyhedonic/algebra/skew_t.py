@@ -52,7 +52,7 @@ def log_density(residual: Array, shape: Shape) -> Array:
     return density if slope is None else density + np.log(slope)
 
 
-def pull(scaled: Array, shape: Shape) -> tuple[Array, Array]:
+def derivatives(scaled: Array, shape: Shape) -> tuple[Array, Array]:
     """Minus the first and second derivatives of the log density, for errors over sigma."""
     below, here, above = (log_density(scaled + step, {**shape, "sigma": 1.0}) for step in (-1e-3, 0, 1e-3))
     return (below - above) / 2e-3, (2 * here - below - above) / 1e-6
@@ -88,7 +88,8 @@ class Predictive:
         self._splines = [RectBivariateSpline(blurs, doubts, values) for values in table]
 
     def _solved(self, shares: Array, blur: Array, doubt: float) -> Array:
-        (z, weights), (other, its_weights) = _normal_nodes(161, 5.5), _normal_nodes(11 if doubt else 1, 4 * bool(doubt))
+        z, weights = _normal_nodes(161, 5.5)
+        other, its_weights = _normal_nodes(11, 4) if doubt else _normal_nodes(1, 0)
         low, high = np.multiply.outer([-12.0, 12.0], np.ones((len(shares), len(blur))))
         for _ in range(18):
             middle = (low + high) / 2

@@ -14,7 +14,7 @@ from typer import Argument, Option
 import pyhedonic as ph
 from pyhedonic.cli import common, valuation
 from pyhedonic.cli.common import Areas, AsOf, DayFirst, Decimal, Encoding, OneSaved, Out, Prob, Saved, Table
-from pyhedonic.errors import InputError, StanError, some
+from pyhedonic.errors import InputError, StanError, listing
 
 app = typer.Typer(
     help="Bayesian hierarchical-spatial house-price models.", no_args_is_help=True, add_completion=False,
@@ -53,7 +53,7 @@ def _model(name: str, options: dict[str, Any]) -> Any:
     kind = ph.zoo.named(name)
     given = {option: value for option, value in options.items() if value is not None}
     if foreign := [f"--{option.replace('_', '-')}" for option in given if option not in kind.__dataclass_fields__]:
-        raise InputError(f"{kind.name} does not take {some(foreign)}. Remove it, or choose another --model.")
+        raise InputError(f"{kind.name} does not take {listing(foreign)}. Remove it, or choose another --model.")
     return kind(**given)
 
 
@@ -82,18 +82,15 @@ def demo(
     out: Annotated[Path, Option(help="Where to write the report.")] = Path("pyhedonic-demo.html"),
 ) -> None:
     """Fit and compare three spatial models on the bundled sales, and write a report."""
-    from pyhedonic import sampling
-    from pyhedonic.stan.program import build_side_by_side
-
     common.require_output(out)
-    names, fits = ("hsar", "hslx", "hsdm"), {}
-    build_side_by_side([sampling.read_program(ph.zoo.named(name)()) for name in names])
+    # Under normal errors Laplace is close to HMC, and it saves two builds.
+    methods, fits = {"hsar": "hmc", "hslx": "laplace", "hsdm": "laplace"}, {}
     sales, areas = ph.datasets.lucas_county()
     formula = "log(price) ~ log(living_area) + log(lot_size) + age + baths + C(year) | log(typical_size)"
-    for name in names:
-        common.say(f"Fitting {name} to {len(sales):,} Lucas County sales")
+    for name, method in methods.items():
+        common.say(f"Fitting {name} to {len(sales):,} Lucas County sales, with method={method!r}")
         with redirect_stdout(sys.stderr):
-            fits[name] = ph.fit(name, formula, sales, areas, area="cell", seed=1)
+            fits[name] = ph.fit(name, formula, sales, areas, area="cell", method=method, seed=1)
         print(
             f"{fits[name]!r}\n\nWhat 10% larger homes in the area, and in those around it, add to a price, in percent:"
         )

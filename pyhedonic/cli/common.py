@@ -40,7 +40,7 @@ def rows_for(fitted: Any, source: str | None, ids: Sequence[str] = (), dated: bo
     """A table to value, its columns named and typed as in the fit. Unless `dated`, prices and dates are not read."""
     from pyhedonic.results.triage import time_columns
 
-    design = fitted.problem.design
+    design = fitted.regression.design
     unread = [] if dated else [*time_columns(design, needed=False), *design.formula.left.columns]
     used = [name for name in (*design.known.columns, *design.formula.area.columns) if name not in unread]
     texts = [name for name, column in design.known.items() if column.dtype == object]

@@ -37,8 +37,9 @@ def _picked(fitted: Any, parcels: str, pick: str, **reading: Any) -> Any:
     from pyhedonic.inputs import columns, ids
 
     name, _, value = pick.rpartition("=")
-    rows = common.rows_for(fitted, parcels, [name] * bool(name), **reading)
-    columns.require_columns(rows, [name] * bool(name), "parcels")
+    key = [name] if name else []
+    rows = common.rows_for(fitted, parcels, key, **reading)
+    columns.require_columns(rows, key, "parcels")
     chosen = rows[ids.locate(rows[name] if name else rows.index, ids.labels([value])) == 0]
     if len(chosen) != 1:
         raise InputError(

@@ -11,12 +11,12 @@ import xarray as xr
 from pyhedonic.algebra.evidence import ENOUGH
 from pyhedonic.algebra.sums import add_by_area
 from pyhedonic.arrays import Array
-from pyhedonic.errors import InputError, require_choice, some
+from pyhedonic.errors import InputError, listing, require_choice
 from pyhedonic.flood.bands import Banded
 from pyhedonic.flood.kumaraswamy import kumaraswamy
 from pyhedonic.inputs import columns, kinds
 from pyhedonic.limits import require_within
-from pyhedonic.problems.base import Draws
+from pyhedonic.regressions.base import Draws
 from pyhedonic.results.arguments import of_one_fit
 from pyhedonic.results.fit import Fit
 from pyhedonic.results.labels import SAMPLE, coordinate, with_chains
@@ -29,10 +29,10 @@ Scenario = float | Mapping[str, float | str] | None
 _CELLS, _FEWEST_DRAWS = 200_000_000, 400
 
 
-def _problem(fit: Fit) -> Banded:
-    if not isinstance(fit.problem, Banded):
+def _regression(fit: Fit) -> Banded:
+    if not isinstance(fit.regression, Banded):
         raise InputError(f"This needs a fit of 'flood' or 'flood_free', not of {fit.model.name!r}.")
-    return fit.problem
+    return fit.regression
 
 
 @of_one_fit
@@ -43,7 +43,7 @@ def evidence(fit: Fit) -> pd.DataFrame:
     `all_bands` is the one factor for discounts in every band against none in any: bands that flood together may be
     supported together and not one by one.
     """
-    bands, _ = _problem(fit).bands, fit.draws_for("A Bayes factor")
+    bands, _ = _regression(fit).bands, fit.draws_for("A Bayes factor")
     if (found := fit.evidence) is None:
         raise InputError("A Bayes factor needs a posterior. Fit without prior_only, and see that its checks pass.")
     factors = np.array([found.bayes_factor(one) for one in np.eye(len(bands), dtype=bool)])
@@ -60,20 +60,20 @@ def curves(fit: Fit, exposure: Sequence[float] | None = None) -> xr.Dataset:
     `observed_min` and `observed_max` of a band, its curve rests on the prior. A band that is only ever 0 or 1 has
     missing values in between.
     """
-    problem, draws = _problem(fit), fit.draws_for("The curves")
+    regression, draws = _regression(fit), fit.draws_for("The curves")
     grid = (
         np.arange(101) / 100
         if exposure is None
         else columns.shares(pd.DataFrame({"exposure": exposure}), ["exposure"], "points")[:, 0]
     )
     F = kumaraswamy(grid[:, None], draws["shape_a"][:, None], draws["shape_b"][:, None])
-    F[~np.array([problem.admits(band, grid) for band in problem.bands])] = np.nan
+    F[~np.array([regression.admits(band, grid) for band in regression.bands])] = np.nan
     parts = {"F": F, "discount": -np.expm1(-draws["gamma"][:, None] * F)}
     labelled = {
-        name: with_chains(values, fit.posterior, band=problem.bands, exposure=grid) for name, values in parts.items()
+        name: with_chains(values, fit.posterior, band=regression.bands, exposure=grid) for name, values in parts.items()
     }
-    by_band = {"observed_min": problem.least_exposure, "observed_max": problem.most_exposure}
-    by_band["supported"] = ~np.isin(problem.bands, fit.unsupported)
+    by_band = {"observed_min": regression.least_exposure, "observed_max": regression.most_exposure}
+    by_band["supported"] = ~np.isin(regression.bands, fit.unsupported)
     return xr.Dataset(labelled, {name: ("band", values) for name, values in by_band.items()})
 
 
@@ -81,22 +81,22 @@ class _Valuation:
     """A table of properties, valued under two sets of exposures."""
 
     def __init__(self, fit: Fit, properties: pd.DataFrame | None, thin: int | None) -> None:
-        self.problem, self.seed, self.evidence = _problem(fit), fit.record.seed, fit.evidence
+        self.regression, self.seed, self.evidence = _regression(fit), fit.record.seed, fit.evidence
         if properties is None and not fit.has_sales:
             raise InputError("This fit was saved without its sales. Pass the `properties` to value.")
-        self.response = self.problem.design.formula.response
+        self.response = self.regression.design.formula.response
         self.response.require_invertible()
-        table = self.problem.design.sales if properties is None else properties
-        self.targets = Targets(self.problem, table, None, needs_exposure=False)
+        table = self.regression.design.sales if properties is None else properties
+        self.targets = Targets(self.regression, table, None, needs_exposure=False)
         if fit.has_sales:
-            self.problem.require_price_per_area()
-        self.table, self.size = self.targets.table, self.problem.floor_areas(self.targets.table, "properties")
+            self.regression.require_price_per_area()
+        self.table, self.size = self.targets.table, self.regression.floor_areas(self.targets.table, "properties")
         total = fit.diagnostics.chains * fit.diagnostics.draws
         thin = max(1, min(len(table) * total // _CELLS, total // _FEWEST_DRAWS)) if thin is None else thin
         self.posterior, self.draws = fit.thinned(thin, "A loss")
 
     def exposures(self, scenario: Scenario) -> Array:
-        bands = self.problem.bands
+        bands = self.regression.bands
         chosen = (
             dict(scenario)
             if isinstance(scenario, Mapping)
@@ -111,7 +111,7 @@ class _Valuation:
             source = chosen.get(band, band)
             table, name = (self.table, source) if isinstance(source, str) else (pd.DataFrame({band: [source]}), band)
             shares[:, k] = columns.shares(table, [name], "properties")[:, 0]
-        return self.problem.checked_shares(shares)
+        return self.regression.checked_shares(shares)
 
     def parts(self, scenario: Array, baseline: Array) -> Array:
         """For each row and band, about how much of the loss is that band's."""
@@ -132,14 +132,14 @@ class _Valuation:
         return compare
 
     def _discount(self, draws: Draws, shares: Array) -> Array:
-        return self.problem.discount(draws, shares if shares.any() else shares[:1])
+        return self.regression.discount(draws, shares if shares.any() else shares[:1])
 
     def totals(
         self, scenario: Array, baseline: Array, by: str | Sequence[str] | None, judged: Array | None = None
     ) -> xr.Dataset:
         """Whether they are supported is judged by their own `parts`, unless others are given."""
         names = columns.names(by)
-        levels = self.problem.design.areas.levels
+        levels = self.regression.design.areas.levels
         # A boundary is known by its full path, as its own id may repeat under other parents.
         path = [*levels[: max((levels.index(n) + 1 for n in names if n in levels), default=0)], *names]
         keys = columns.complete(self.table, path, "properties")
@@ -155,7 +155,7 @@ class _Valuation:
             for total, part in zip((value, loss), parts, strict=False):
                 add_by_area(total, group[rows][order], part[order])
         sums = {"value": value, "loss": loss, "discount": loss / (value + loss)}
-        attrs = {"units": " x ".join([self.response.name, *columns.names(self.problem.floor_area)])}
+        attrs = {"units": " x ".join([self.response.name, *columns.names(self.regression.floor_area)])}
         judged = self.parts(scenario, baseline) if judged is None else judged
         supported = self.supported(pd.DataFrame(judged).groupby(group).sum().to_numpy())
         if labels is None:
@@ -278,11 +278,11 @@ def lot_and_surroundings(
     `lot` names the lot's band or bands; by default, the first of the model's `exposure`.
     """
     valuation = _Valuation(fit, properties, thin)
-    bands = valuation.problem.bands
+    bands = valuation.regression.bands
     own = columns.names(lot) or bands[:1]
     dry = {"lot": [band for band in bands if band not in own], "surroundings": own, "both": []}
     cases = [valuation.exposures(dict.fromkeys(names, 0)) for names in dry.values()]
-    results = [valuation.totals(case, 0 * case, by) for case in cases]
+    results = [valuation.totals(case, np.zeros_like(case), by) for case in cases]
     joined = xr.concat(results, "flooding", coords=["supported"])
     return joined.assign_coords(flooding=coordinate(list(dry))).transpose(*SAMPLE, ...)
 
@@ -302,18 +302,18 @@ def yearly_losses(
     Both values use that year's market, so the loss is the water's alone. `properties` has one row a
     property and year. A row counts if its property also has one for the table's year before.
     """
-    properties = _problem(fit).design.named(properties, "properties")
+    properties = _regression(fit).design.named(properties, "properties")
     keys = columns.complete(properties, [property_id, year], "properties")
     steps, periods = kinds.in_time_order(keys[year])
     index = pd.MultiIndex.from_arrays([keys[property_id], steps])
     if not index.is_unique:
         repeated = keys[property_id][index.duplicated()].unique()
-        raise InputError(f"These properties have several rows in one {year}: {some(repeated)}. Keep one each.")
+        raise InputError(f"These properties have several rows in one {year}: {listing(repeated)}. Keep one each.")
     earlier = index.get_indexer(pd.MultiIndex.from_arrays([keys[property_id], steps - 1]))
     if not (counted := earlier >= 0).any():
         raise InputError(f"No property has rows for two successive values of {year!r}. Give one row a year for each.")
     valuation = _Valuation(fit, properties[counted], thin)
     valuation.table = valuation.table.assign(**{year: pd.Categorical.from_codes(steps[counted], periods, True)})
-    shares = valuation.problem.exposure_of(properties, "properties")
+    shares = valuation.regression.exposure_of(properties, "properties")
     groups = [year, *columns.names(by)]
     return valuation.totals(shares[counted], shares[earlier[counted]], groups)

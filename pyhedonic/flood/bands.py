@@ -9,18 +9,18 @@ from scipy import stats
 
 from pyhedonic.algebra.sums import dependent_columns
 from pyhedonic.arrays import Array
-from pyhedonic.errors import InputError, some
+from pyhedonic.errors import InputError, listing
 from pyhedonic.flood.knots import Knots
 from pyhedonic.flood.kumaraswamy import kumaraswamy
 from pyhedonic.inputs import columns
 from pyhedonic.priors import Gamma, Normal
-from pyhedonic.problems.base import Axis, Draws, Inputs, Problem
+from pyhedonic.regressions.base import Axis, Draws, Inputs, Regression
 
 
-class Banded(Problem):
+class Banded(Regression):
     """Flooding multiplies a price by exp(-impact), where the impact is the sum over bands of gamma F(exposure)."""
 
-    summaries = (*Problem.summaries, "least_exposure", "binary_bands")
+    summaries = (*Regression.summaries, "least_exposure", "binary_bands")
 
     def __init__(self, bands: list[str], floor_area: str | None, only_discounts: bool, *arguments: Any) -> None:
         self.bands, self.floor_area, self.only_discounts = bands, floor_area, only_discounts
@@ -35,7 +35,7 @@ class Banded(Problem):
         centred = self.exposure - self.exposure.mean(axis=0)
         for column, others in dependent_columns(centred.T @ centred).items():
             raise InputError(
-                f"{self.bands[column]!r} follows from {some(self.bands[k] for k in others)} in every sale, so their "
+                f"{self.bands[column]!r} follows from {listing(self.bands[k] for k in others)} in every sale, so their "
                 "discounts are not identified. Remove one from `exposure`."
             )
         self.require_price_per_area()
@@ -109,7 +109,7 @@ class Banded(Problem):
     @property
     def idle(self) -> list[str]:
         shapes = [f"shape_{k}[{band}]" for k in "ab" for band in self.binary_bands]
-        return shapes + ["rate_a", "rate_b"] * (len(self.binary_bands) == len(self.bands))
+        return [*shapes, "rate_a", "rate_b"] if len(self.binary_bands) == len(self.bands) else shapes
 
     def impact(self, draws: Draws, exposure: Array) -> Array:
         impact = np.zeros((len(exposure), len(draws["sigma"])))

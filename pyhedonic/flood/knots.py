@@ -55,12 +55,12 @@ class Knots:
         return (gamma * kumaraswamy(self.knots, *shapes)).ravel("F")
 
     def _energy(self, x: Array) -> float:
-        (shapes, rates, size, gamma), (precision, pull) = self._parts(x), self.likelihood
+        (shapes, rates, size, gamma), (precision, score) = self._parts(x), self.likelihood
         impacts, unit, scaled = self._impacts(shapes, gamma), gamma / size, shapes * rates[:, None]
         log_prior = np.sum(np.log(unit) - unit if self.only_discounts else -np.log(size) - unit**2 / 2)
         log_prior += np.sum(7 * np.log(scaled) - scaled) + scale_log_prior(self.priors, {"lambda": [size]})
         log_prior += np.sum(np.log(rates) - ((rates - self._rates[:, 0]) / self._rates[:, 1]) ** 2 / 2)
-        return float(impacts @ (precision @ impacts / 2 - pull) - log_prior)
+        return float(impacts @ (precision @ impacts / 2 - score) - log_prior)
 
     def refit(self, precision: Array, score: Array) -> None:
         """From the log likelihood's curvature and slope at the present impacts."""
@@ -96,10 +96,10 @@ class Knots:
             draw = {name: values[..., k] for name, values in draws.items()}
             shapes, heights = np.array([draw["shape_a"], draw["shape_b"]]), draw["gamma"] / draw["lambda"]
             curves = self._impacts(shapes, draw["lambda"])[:, None] * np.repeat(np.eye(self.count), _KNOTS, axis=0)
-            precision, pull = likelihood(draw, self.mean @ curves @ heights)
-            return curves.T @ precision @ curves, pull @ curves
+            precision, score = likelihood(draw, self.mean @ curves @ heights)
+            return curves.T @ precision @ curves, score @ curves
 
         total = len(draws["sigma"])
         chosen = np.linspace(0, total - 1, min(total, 500 if unknowns < 3000 else 200)).astype(int)
-        precision, pull = map(np.array, zip(*in_threads(at, chosen), strict=True))
-        return Evidence(precision, pull, self.only_discounts)
+        precision, score = map(np.array, zip(*in_threads(at, chosen), strict=True))
+        return Evidence(precision, score, self.only_discounts)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pyhedonic.algebra.pull import Pull
+from pyhedonic.algebra.messages import Message
 from pyhedonic.arrays import Array, run_starts
 
 
@@ -47,38 +47,38 @@ class Tree:
 class Beliefs:
     """Exact conditionals of every effect, as shifts from its drawn value, by one pass up and one down.
 
-    Arrays have a row a unit and a column a draw. `pulls[l]` is what the sales inside a unit say of
+    Arrays have a row a unit and a column a draw. `messages[l]` is what the sales inside a unit say of
     it, and `gains[l]` what integrating out the effects inside it added to their log likelihood.
     """
 
-    def __init__(self, tree: Tree, innermost: Pull, increments: list[Array], tau: Array) -> None:
+    def __init__(self, tree: Tree, innermost: Message, increments: list[Array], tau: Array) -> None:
         self._tree, self._increments, self._variances = tree, increments, tau**2
-        self.pulls, self.gains = [innermost], [np.zeros_like(innermost.h)]
+        self.messages, self.gains = [innermost], [np.zeros_like(innermost.h)]
         for depth in reversed(range(len(tau))):
-            gain = self.gains[0] + self.pulls[0].gain(-increments[depth], self._variances[depth])
-            passed = self._passed_up(self.pulls[0], depth)
-            self.pulls.insert(0, Pull(tree.gather(passed.h, depth), tree.gather(passed.P, depth)))
+            gain = self.gains[0] + self.messages[0].gain(-increments[depth], self._variances[depth])
+            passed = self._passed_up(self.messages[0], depth)
+            self.messages.insert(0, Message(tree.gather(passed.h, depth), tree.gather(passed.P, depth)))
             self.gains.insert(0, tree.gather(gain, depth))
         self.total_gain = self.gains.pop(0)[0]
-        del self.pulls[0]
+        del self.messages[0]
 
-    def _passed_up(self, pull: Pull, depth: int) -> Pull:
-        kept = 1 / (1 + pull.P * self._variances[depth])
-        return Pull(kept * (pull.h + pull.P * self._increments[depth]), kept * pull.P)
+    def _passed_up(self, message: Message, depth: int) -> Message:
+        kept = 1 / (1 + message.P * self._variances[depth])
+        return Message(kept * (message.h + message.P * self._increments[depth]), kept * message.P)
 
     def from_outside(self, depth: int) -> tuple[Array, Array]:
         """The mean and variance of each unit's shift, given only the sales outside it."""
         mean, variance = (
             -self._increments[depth],
-            np.broadcast_to(self._variances[depth], self.pulls[depth].h.shape),
+            np.broadcast_to(self._variances[depth], self.messages[depth].h.shape),
         )
         if depth == 0:
             return mean, variance
         parent, own, family = (
             self._tree.parents[depth],
-            self._passed_up(self.pulls[depth], depth),
-            self.pulls[depth - 1],
+            self._passed_up(self.messages[depth], depth),
+            self.messages[depth - 1],
         )
-        siblings = Pull(family.h[parent] - own.h, family.P[parent] - own.P)
+        siblings = Message(family.h[parent] - own.h, family.P[parent] - own.P)
         above = siblings.posterior(*(moment[parent] for moment in self.from_outside(depth - 1)))
         return mean + above[0], variance + above[1]

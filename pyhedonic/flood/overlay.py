@@ -51,9 +51,9 @@ def wet_share(lots: Array, water: Array) -> Array:
     if not shapely.get_dimensions(lots).any():
         return np.isin(np.arange(len(lots)), index.query(lots, predicate="intersects")[0]).astype(float)
 
-    def work(some: slice) -> Array:
-        pieces, owner = _clipped(lots[some], water[np.unique(index.query(lots[some])[1])])
-        return np.bincount(owner, shapely.area(pieces), len(lots[some])) / shapely.area(lots[some])
+    def work(block: slice) -> Array:
+        pieces, owner = _clipped(lots[block], water[np.unique(index.query(lots[block])[1])])
+        return np.bincount(owner, shapely.area(pieces), len(lots[block])) / shapely.area(lots[block])
 
     return snapped(np.concatenate(list(in_threads(work, _in_blocks(len(lots))))))
 
@@ -72,8 +72,8 @@ def lengths_within(lots: Array, distance: float, networks: list[Array]) -> Array
     lines = [shapely.linestrings(network) if len(network) else np.empty(0, dtype=object) for network in networks]
     indexes = [shapely.STRtree(shapes) for shapes in lines]
 
-    def work(some: slice) -> list[Array]:
-        reach = shapely.buffer(lots[some], distance, quad_segs=8)
+    def work(block: slice) -> list[Array]:
+        reach = shapely.buffer(lots[block], distance, quad_segs=8)
         shapely.prepare(reach)
         totals = []
         for network, shapes, index in zip(networks, lines, indexes, strict=True):

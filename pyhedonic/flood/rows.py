@@ -20,9 +20,9 @@ def _span(rows: Array) -> Array:
     return directions[sizes > 1e-13 * sizes[0]]
 
 
-def _grouping(problem: Banded, X: Array) -> tuple[list[Array], list[Array]]:
+def _grouping(regression: Banded, X: Array) -> tuple[list[Array], list[Array]]:
     """The cheapest split of the rows by one discrete column, or none; and each group's directions."""
-    design = problem.design
+    design = regression.design
     options = [([np.arange(len(X))], [np.eye(X.shape[1])])]
     for name in design.formula.sale.columns:
         codes, levels = pd.factorize(design.sales[name], sort=True)
@@ -36,11 +36,11 @@ def _grouping(problem: Banded, X: Array) -> tuple[list[Array], list[Array]]:
     return min(options, key=cost)
 
 
-def inputs(problem: Banded) -> dict[str, Any]:
-    design, order = problem.design, problem.design.order
-    unit = np.r_[problem.x_sd, 1]
-    X = np.c_[problem.design.X[order] - problem.moments.x_mean, np.ones(len(order))] / unit
-    groups, spans = _grouping(problem, X)
+def inputs(regression: Banded) -> dict[str, Any]:
+    design, order = regression.design, regression.design.order
+    unit = np.r_[regression.x_sd, 1]
+    X = np.c_[regression.design.X[order] - regression.moments.x_mean, np.ones(len(order))] / unit
+    groups, spans = _grouping(regression, X)
     size, rank = min(_CHUNK, len(X)), max(map(len, spans))
     chunks = [-(-len(rows) // size) for rows in groups]
     coordinates, directions = np.zeros((sum(chunks) * size, rank)), np.zeros((len(groups), rank, X.shape[1]))
@@ -57,8 +57,8 @@ def inputs(problem: Banded) -> dict[str, Any]:
         "directions": directions.reshape(-1, X.shape[1]),
         "group": np.repeat(np.arange(len(groups)), chunks) + 1,
         "sales_by_area": place + 1,
-        "first_sale": np.r_[0, np.cumsum(problem.moments.n)].astype(int) + 1,
-    } | share_inputs(problem.exposure[order], place, len(y))
+        "first_sale": np.r_[0, np.cumsum(regression.moments.n)].astype(int) + 1,
+    } | share_inputs(regression.exposure[order], place, len(y))
 
 
 def share_inputs(exposure: Array, place: Array, rows: int) -> dict[str, Any]:

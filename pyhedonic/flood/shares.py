@@ -11,7 +11,7 @@ import shapely
 
 from pyhedonic import prepare
 from pyhedonic.arrays import Array
-from pyhedonic.errors import InputError, some, tell
+from pyhedonic.errors import InputError, listing, warn
 from pyhedonic.flood import overlay
 from pyhedonic.inputs import columns
 from pyhedonic.inputs import geometry as geo
@@ -51,11 +51,11 @@ def _shapes(table: pd.DataFrame, what: str, crs: pyproj.CRS | None, dimension: i
     """A layer's shapes in the working CRS, repaired where they can be and named where they cannot."""
     layer = geo.reproject(geo.require_geometry(table, what), crs)
     if (invalid := ~layer.is_valid.to_numpy()).any():
-        tell(f"Repaired the invalid geometry of these {what}: {some(layer.index[invalid], int(invalid.sum()))}.")
+        warn(f"Repaired the invalid geometry of these {what}: {listing(layer.index[invalid], int(invalid.sum()))}.")
     shapes = geo.repaired(layer)
     if (wrong := (shapely.get_dimensions(shapes) != dimension) | shapely.is_empty(shapes)).any():
         kind = ("points, which `radius` is for", "lines with a length", "polygons with an area")[dimension]
-        raise InputError(f"These {what} are not {kind}: {some(layer.index[wrong])}. Correct or remove them.")
+        raise InputError(f"These {what} are not {kind}: {listing(layer.index[wrong])}. Correct or remove them.")
     return shapes
 
 
@@ -73,7 +73,9 @@ def _boundary_ids(lots: gpd.GeoSeries, name: str, layer: pd.DataFrame) -> Array:
     order = np.argsort(labels[name].to_numpy(), kind="stable")
     position = geo.containing(lots, geo.require_geometry(layer, f"{name} boundaries").iloc[order])
     if (position < 0).any():
-        raise InputError(f"These parcels lie in no {name}: {some(lots.index[position < 0])}. Remove them, or add it.")
+        raise InputError(
+            f"These parcels lie in no {name}: {listing(lots.index[position < 0])}. Remove them, or add it."
+        )
     return labels[name].to_numpy()[order][position]
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from pyhedonic.arrays import Array
-from pyhedonic.errors import InputError, some, suggest
+from pyhedonic.errors import InputError, listing, suggest
 from pyhedonic.inputs import columns, ids
 from pyhedonic.inputs import geometry as geo
 from pyhedonic.limits import require_within
@@ -111,7 +111,7 @@ def from_table(table: pd.DataFrame, levels: list[str], needed: list[str], like: 
     paths = _sorted(keys)
     if (repeated := paths.duplicated()).any():
         raise InputError(
-            f"The areas repeat the {levels[-1]!r} ids {some(paths[levels[-1]][repeated].unique())}. "
+            f"The areas repeat the {levels[-1]!r} ids {listing(paths[levels[-1]][repeated].unique())}. "
             f"Give each area one row, for instance with areas.dissolve({levels[-1]!r})."
         )
     table, labels = table.iloc[paths.index], _path_labels(paths)
@@ -132,7 +132,7 @@ def from_rows(rows: pd.DataFrame, levels: list[str], needed: list[str], like: pd
         pairs = distinct[list(dict.fromkeys([*levels, name]))].drop_duplicates()
         if (varies := pairs.duplicated(levels)).any():
             raise InputError(
-                f"{name!r} is an area term, but varies within the areas {some(pairs[levels[-1]][varies].unique())}. "
+                f"{name!r} is an area term, but varies within the areas {listing(pairs[levels[-1]][varies].unique())}. "
                 "Move it before the '|', or pass `areas` with one value an area."
             )
     return replace(from_table(distinct, levels, needed, like), geometry=None, source=None)

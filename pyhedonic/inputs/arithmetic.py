@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyhedonic.errors import InputError, some, suggest
+from pyhedonic.errors import InputError, listing, suggest
 from pyhedonic.inputs import formulaic_compat, pooled_terms, smooths
 from pyhedonic.limits import require_within
 
@@ -99,7 +99,7 @@ def _require_order(*operands: Any) -> None:
     for operand in operands:
         if formulaic_compat.is_categorical(operand) and not getattr(operand.dtype, "ordered", False):
             raise InputError(
-                f"{operand.name!r} has no order over its levels {some(operand.unique())}, so < and > mean nothing "
+                f"{operand.name!r} has no order over its levels {listing(operand.unique())}, so < and > mean nothing "
                 "for it. Make it an ordered pandas.Categorical that lists them all."
             )
         if isinstance(operand, str) and "M" in map(_kind, operands) and not re.match(r"\d{4}", operand):

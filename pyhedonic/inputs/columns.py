@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pyhedonic.arrays import Array
-from pyhedonic.errors import InputError, some, suggest
+from pyhedonic.errors import InputError, listing, suggest
 from pyhedonic.inputs import kinds
 from pyhedonic.inputs.kinds import is_text
 
@@ -82,7 +82,7 @@ def missing(table: pd.DataFrame) -> Faults:
             texts = [value for value in column.unique() if isinstance(value, str)]
             absent |= column.isin([text for text in texts if not text.strip()])
             if marks := [text for text in texts if text.strip() in _PLACEHOLDERS]:
-                faults[f"{name!r} has {some(marks)} for a value"] = column.isin(marks).to_numpy()
+                faults[f"{name!r} has {listing(marks)} for a value"] = column.isin(marks).to_numpy()
         faults[f"{name!r} is missing"] = absent.to_numpy()
         if column.dtype.kind == "f":
             faults[f"{name!r} is infinite"] = np.isinf(column.to_numpy())
@@ -101,7 +101,7 @@ def without_placeholders(table: pd.DataFrame, kept: Array) -> pd.DataFrame:
 def describe(faults: Faults, index: pd.Index, unit: str = "row") -> str:
     counts = {fault: int(rows.sum()) for fault, rows in faults.items()}
     return "; ".join(
-        f"{fault} in {count:,} {unit}{'s' * (count > 1)} ({some(index[faults[fault]], count)})"
+        f"{fault} in {count:,} {unit}{'s' if count > 1 else ''} ({listing(index[faults[fault]], count)})"
         for fault, count in counts.items()
     )
 
@@ -123,13 +123,15 @@ def strays(column: pd.Series) -> str:
     odd = column[~looks_numeric(column)]
     if odd.empty:
         unread = pd.to_numeric(column.astype(str), errors="coerce").isna() & column.notna()
-        return some((column[unread] if unread.any() else column.dropna()).unique())
-    return f"{some(odd.unique())} (in row{'s' * (len(odd) > 1)} {some(odd.index, len(odd))})"
+        return listing((column[unread] if unread.any() else column.dropna()).unique())
+    return f"{listing(odd.unique())} (in row{'s' if len(odd) > 1 else ''} {listing(odd.index, len(odd))})"
 
 
 def require_numeric(column: pd.Series) -> None:
     if column.dtype.kind not in "biuf":
-        held = f"{strays(column)} as text" if is_text(column) else f"{some(column.dropna().unique())} as {column.dtype}"
+        held = (
+            f"{strays(column)} as text" if is_text(column) else f"{listing(column.dropna().unique())} as {column.dtype}"
+        )
         raise InputError(
             f"{column.name!r} must hold numbers, but holds {held}. Correct or convert it, as with pandas.to_numeric."
         )

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from pyhedonic.arrays import Array
-from pyhedonic.errors import InputError, some, tell
+from pyhedonic.errors import InputError, listing, warn
 from pyhedonic.inputs import areas as area_input
 from pyhedonic.inputs import arithmetic, columns, geometry, ids, kinds, screening, terms
 from pyhedonic.inputs import weights as weights_input
@@ -95,7 +95,7 @@ class Design:
 class Withheld(Design):
     """That of a fit saved without its sales. It is given their `outline` as `sales`, and refuses whatever needs more.
 
-    `summaries` holds those attributes of the `Problem` that come from the sales and that predictions need.
+    `summaries` holds those attributes of the `Regression` that come from the sales and that predictions need.
     """
 
     summaries: dict[str, Any] = field(default_factory=dict)
@@ -162,7 +162,7 @@ def _usable(index: pd.Index, faults: columns.Faults, drop_invalid: bool, notes: 
         raise InputError(f"No sale is usable: {found}.")
     if not drop_invalid:
         raise InputError(f"In the sales, {found}. Correct those rows, or drop them with drop_invalid=True.")
-    notes.append(tell(f"Dropped {bad.sum():,} of {len(index):,} sales: {found}."))
+    notes.append(warn(f"Dropped {bad.sum():,} of {len(index):,} sales: {found}."))
     return ~bad
 
 
@@ -170,7 +170,7 @@ def _usable_areas(areas: Areas, part: Part, W: sparse.csr_array | None, notes: l
     """The areas with every term present, filled from the neighbours in `W` if that is given."""
     if W is not None and (gaps := columns.missing(areas.table)):
         areas = area_input.filled(areas, weights_input.binary(W))
-        notes.append(tell(f"Filled from neighbours: {columns.describe(gaps, areas.ids, 'area')}."))
+        notes.append(warn(f"Filled from neighbours: {columns.describe(gaps, areas.ids, 'area')}."))
     if faults := _row_faults(areas.table, [part]):
         remedy = "" if W is not None else ", or fill missing numbers from neighbours with fill_areas=True"
         raise InputError(f"In the areas, {columns.describe(faults, areas.ids, 'area')}. Correct them{remedy}.")
@@ -213,7 +213,9 @@ def build(
         raise InputError(f"There are {len(sales)} sales, and a fit needs at least 3.")
     if areas is None and needs_graph and not isinstance(graph, str) and not parsed.area.columns:
         if len(levels) > 1:
-            raise InputError(f"Nested areas on a graph need `areas`: a row for each of its ids, with {some(levels)}.")
+            raise InputError(
+                f"Nested areas on a graph need `areas`: a row for each of its ids, with {listing(levels)}."
+            )
         areas = pd.DataFrame({levels[-1]: graph.ids})
     borrowed = [] if areas is None else _borrowed(parsed, sales, columns.require_table(areas, "areas"), levels)
     known = None if areas is None else area_input.from_table(areas, levels, [*parsed.area.columns, *borrowed])
@@ -242,7 +244,7 @@ def build(
     if W is not None and needs_graph:
         require_within("pairs of links that share an area", int(np.sum(np.diff(W.indptr).astype(float) ** 2)))
         if len(alone := weights_input.islands(W)):
-            notes.append(tell(f"Islands, which have no neighbour: {some(known.ids[alone])}."))
+            notes.append(warn(f"Islands, which have no neighbour: {listing(known.ids[alone])}."))
     area_terms = terms.learn(parsed.area, known.table)
     if area_terms.smooths:
         raise InputError(f"{area_terms.smooths[0].name} is among the area terms. Move it before the '|'.")

@@ -102,7 +102,7 @@ class PooledSmooth(Smooth):
     @property
     def penalties(self) -> dict[str, Array]:
         scale = np.repeat(np.arange(len(self.scale_names)), self.kind.sizes)[self.keep]
-        return {name: 1.0 * (scale == k) for k, name in enumerate(self.scale_names) if name and k in scale}
+        return {name: (scale == k).astype(float) for k, name in enumerate(self.scale_names) if name and k in scale}
 
     @property
     def has_slopes(self) -> bool:

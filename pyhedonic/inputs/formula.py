@@ -58,7 +58,8 @@ class Part:
             common = Expression(name or varying.source(varying.by, "`"), bool(name))
             if not any(_has_slope(e, common, terms) for e in expressions):
                 common = common if name or isinstance(common.tree, ast.Call) else Expression(f"I({common.text})", False)
-                expressions += [common] * (common.text not in [e.text for e in expressions])
+                if common.text not in [e.text for e in expressions]:
+                    expressions.append(common)
                 terms = list(dict.fromkeys([*terms, (common.text,)]))
         return cls(terms, expressions, nestings)
 

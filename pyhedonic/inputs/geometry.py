@@ -9,7 +9,7 @@ import pyproj
 import shapely
 
 from pyhedonic.arrays import Array
-from pyhedonic.errors import InputError, some
+from pyhedonic.errors import InputError, listing
 from pyhedonic.inputs import columns
 
 LONGITUDE, LATITUDE = ("longitude", "long", "lon", "lng"), ("latitude", "lat")
@@ -136,7 +136,7 @@ def require_geometry(table: pd.DataFrame, what: str) -> gpd.GeoSeries:
 
 def require_present(geometry: gpd.GeoSeries, what: str) -> None:
     if (absent := (geometry.isna() | geometry.is_empty).to_numpy()).any():
-        raise InputError(f"These {what} have no geometry: {some(geometry.index[absent])}. Supply or remove them.")
+        raise InputError(f"These {what} have no geometry: {listing(geometry.index[absent])}. Supply or remove them.")
 
 
 def are_polygons(geometry: gpd.GeoSeries | None) -> bool:

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse, stats
 
 from pyhedonic.arrays import Array
-from pyhedonic.errors import InputError, require_choice, some
+from pyhedonic.errors import InputError, listing, require_choice
 from pyhedonic.inputs import columns, ids, kinds
 from pyhedonic.inputs import geometry as geo
 from pyhedonic.inputs.areas import Areas
@@ -157,8 +157,8 @@ class _Matching:
         elif follows is False or (counts_rows and follows is None and "the areas' row numbers" in readings):
             doubts.append("row numbers")
         if doubts:
-            seen = ", and as the former they link areas that lie far apart" * (follows is not None)
-            other = " If they are not meant to follow the map, pass the areas without it." * (follows is False)
+            seen = "" if follows is None else ", and as the former they link areas that lie far apart"
+            other = " If they are not meant to follow the map, pass the areas without it." if follows is False else ""
             raise InputError(f"The weights' ids could be {level!r} or {doubts[0]}{seen}. {remedy}{other}")
         return position
 
@@ -187,7 +187,7 @@ def aligned(graph: GivenGraph, areas: Areas, row_standardize: bool) -> sparse.cs
     position = matching.by_id(table, areas.levels[-1]) if position is None else position
     absent = np.setdiff1d(np.arange(len(known)), position)
     if len(absent) and (graph.size != len(known) or len(set(position)) < len(position)):
-        raise InputError(f"The weights lack the areas {some(known[absent])}. Build them from all the areas.")
+        raise InputError(f"The weights lack the areas {listing(known[absent])}. Build them from all the areas.")
     if graph.values is None and graph.matrix.nnz and matching.values_are_distances(position, row_standardize):
         graph = replace(graph, values="distance")
     links = matching.links

@@ -33,7 +33,8 @@ def offender(node: ast.expr, in_stateful: bool = False) -> ast.AST | None:
             return None
         case ast.Constant(value=str(text)):
             # For a fit of format 1, formulaic pastes a stateful call's text into a string literal and runs that.
-            return node if set(text) & set("`" + "\"'\\\n\r" * in_stateful) or not text.isprintable() else None
+            forbidden = "`\"'\\" if in_stateful else "`"
+            return node if set(text) & set(forbidden) or not text.isprintable() else None
         case ast.Constant(value=int() | float() | None):
             return None
         case ast.Attribute(value=ast.Name(id=space), attr=member) if member in _MEMBERS.get(space, ()):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pyhedonic.arrays import Array
-from pyhedonic.errors import InputError, some
+from pyhedonic.errors import InputError, listing
 
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:\.0*)?")
 
@@ -53,7 +53,7 @@ def locate(values: pd.Series | pd.Index, known: pd.Index) -> Array:
         readings = alike.get(loose(text), [-1])
         if len(readings) > 1:
             raise InputError(
-                f"The id {some([value])} could be any of {some(known[readings])}. "
+                f"The id {listing([value])} could be any of {listing(known[readings])}. "
                 "Read the ids as text, so that they keep their leading zeros."
             )
         return readings[0]
@@ -72,4 +72,4 @@ def mismatch(unmatched: Iterable[object], known: pd.Index) -> str:
         cause = "They differ in length: they may be another level of geography, or have lost a prefix."
     else:
         cause = "They may come from another edition of the boundaries, or lie outside the study area."
-    return f"{some(strays)}. Known ids look like {some(known[:3])}. {cause}"
+    return f"{listing(strays)}. Known ids look like {listing(known[:3])}. {cause}"

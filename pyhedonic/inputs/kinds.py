@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from pyhedonic.arrays import Array
-from pyhedonic.errors import InputError, some
+from pyhedonic.errors import InputError, listing
 from pyhedonic.inputs import ids
 
 # Not pandas.to_datetime, which takes a spreadsheet's day numbers and plain years for nanoseconds.
@@ -153,8 +153,8 @@ def in_time_order(column: pd.Series) -> tuple[Array, pd.Index]:
         times = pd.Index(fiscal)
     if times.hasnans or not times.is_unique:
         raise InputError(
-            f"{column.name!r} holds text such as {some(periods, most=3)}, whose order in time is unclear. Convert it "
-            "with pandas.to_datetime, or make it an ordered pandas.Categorical."
+            f"{column.name!r} holds text such as {listing(periods, most=3)}, whose order in time is unclear. Convert "
+            "it with pandas.to_datetime, or make it an ordered pandas.Categorical."
         )
     order = times.argsort()
     return np.argsort(order)[codes], periods[order]

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.spatial import KDTree
 
 from pyhedonic.arrays import Array
-from pyhedonic.errors import InputError, require_choice, some
+from pyhedonic.errors import InputError, listing, require_choice
 from pyhedonic.inputs import columns, ids, kinds, smooths
 from pyhedonic.inputs.pooled import KINDS, PER_YEAR, periods
 from pyhedonic.inputs.smooths import State
@@ -34,7 +34,7 @@ def _codes(group: Any, position: int, state: State) -> Array:
 def _by_levels(by: Any, state: State) -> Array:
     if (values := pd.Series(by)).dtype.kind == "f" and "groups" not in state:
         raise InputError(
-            f"by={values.name} takes levels, but it holds numbers such as {some(values[values % 1 != 0], most=2)}. "
+            f"by={values.name} takes levels, but it holds numbers such as {listing(values[values % 1 != 0], most=2)}. "
             "For a slope by level, write re(g, by=x); for two numbers, ti(x, y)."
         )
     return _codes(by, 1, state)

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import stats
 
 from pyhedonic.arrays import Array
-from pyhedonic.errors import some
+from pyhedonic.errors import listing
 from pyhedonic.inputs.columns import Faults
 from pyhedonic.inputs.response import FARTHEST, Response
 from pyhedonic.inputs.terms import TermMatrix
@@ -59,5 +59,5 @@ def gross_prices(response: Response, sales: pd.DataFrame, X: TermMatrix, area: A
     # Where prices are so spread out that a hundredfold is ordinary, the bound widens with them.
     gross = np.abs(residual - offsets.median().to_numpy().clip(-reach, reach)[area]) > max(FARTHEST, 6 * spread)
     gross &= np.abs(log_price - _middle(log_price)) > FARTHEST / 2  # an ordinary price puts the doubt on the terms
-    fault = f"{name!r} is over a hundredfold from that of like sales (as at {some(np.unique(price[gross]), most=3)})"
+    fault = f"{name!r} is over a hundredfold from that of like sales (as at {listing(np.unique(price[gross]), most=3)})"
     return {fault: gross} if gross.any() else {}

@@ -16,7 +16,7 @@ from scipy.interpolate import CubicSpline
 from scipy.spatial.distance import cdist
 
 from pyhedonic.arrays import Array, blocks
-from pyhedonic.errors import InputError, some
+from pyhedonic.errors import InputError, listing
 from pyhedonic.inputs import columns, geometry, kinds
 from pyhedonic.limits import require_within
 
@@ -238,7 +238,7 @@ def pairs(*data: Any, _state: State) -> Array:
 def require_dates(column: pd.Series) -> Array:
     if column.dtype.kind != "M":
         raise InputError(
-            f"{column.name!r} must hold dates, but holds {some(column.unique(), most=3)}. {kinds.AS_DATES}"
+            f"{column.name!r} must hold dates, but holds {listing(column.unique(), most=3)}. {kinds.AS_DATES}"
         )
     return kinds.days(column).to_numpy()
 

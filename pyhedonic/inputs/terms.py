@@ -12,7 +12,7 @@ from scipy import sparse
 
 from pyhedonic.algebra.sums import dependent_columns
 from pyhedonic.arrays import Array, Rows, blocks
-from pyhedonic.errors import InputError, some, suggest
+from pyhedonic.errors import InputError, listing, suggest
 from pyhedonic.inputs import arithmetic, columns, kinds
 from pyhedonic.inputs.expressions import Expression, State
 from pyhedonic.inputs.fitted_smooths import PooledSmooth, Smooth
@@ -187,8 +187,9 @@ class TermMatrix:
             alone = np.array(np.nan)
         if not np.allclose(alone, self[sample]) or any(e.summarises_rows(fitted) for e in doubtful):
             raise InputError(
-                f"One of {some(e.text for e in doubtful)} depends on other rows, so it would mean something else for "
-                "new ones. Use center() or scale(), which remember the fitted rows, or make the column before fitting."
+                f"One of {listing(e.text for e in doubtful)} depends on other rows, so it would mean something else "
+                "for new ones. Use center() or scale(), which remember the fitted rows, or make the column before "
+                "fitting."
             )
 
 
@@ -216,7 +217,8 @@ def _require_known_levels(part: Part, levels: dict[str, list[Any]], values: dict
                     f"it, fit with trend(date)."
                 )
             raise InputError(
-                f"{name!r} has the level {some(new)}, and {expression.text} knows only {some(known, most=12)}. {remedy}"
+                f"{name!r} has the level {listing(new)}, and {expression.text} knows only "
+                f"{listing(known, most=12)}. {remedy}"
             )
 
 
@@ -255,12 +257,12 @@ def _check_category(expression: Expression, value: pd.Series) -> None:
     """Refuse a column that would silently become many indicators, or none."""
     name, count = expression.source(expression.uncoded), value.nunique()
     if count == 1:
-        raise InputError(f"{name!r} is constant: it is always {some(value.unique())}. Remove it from the formula.")
+        raise InputError(f"{name!r} is constant: it is always {listing(value.unique())}. Remove it from the formula.")
     if isinstance(expression.tree, ast.Name) and kinds.is_text(value):
         levels = value.drop_duplicates()
         if levels.astype(str).str.fullmatch(_DATE_TEXT).mean() > 0.5:
             raise InputError(
-                f"{name!r} holds dates as text, such as {some(levels, most=3)}. Convert it with pandas.to_datetime."
+                f"{name!r} holds dates as text, such as {listing(levels, most=3)}. Convert it with pandas.to_datetime."
             )
         if max(columns.looks_numeric(value).mean(), columns.looks_numeric(levels).mean()) > 0.5:
             raise InputError(

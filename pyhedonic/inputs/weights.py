@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from pyhedonic.arrays import Array
-from pyhedonic.errors import InputError, some
+from pyhedonic.errors import InputError, listing
 from pyhedonic.inputs import geometry as geo
 from pyhedonic.inputs import given_weights
 from pyhedonic.inputs.areas import Areas
@@ -100,8 +100,9 @@ def _built(rule: str, geometry: gpd.GeoSeries | None) -> sparse.csr_array:
     size = float(text or 0)
     by_centres = bool(text) and kind not in ("queen", "rook")
     if geometry is None or not (by_centres or geo.are_polygons(geometry)):
+        needed = "coordinates or polygons" if by_centres else "polygons"
         raise InputError(
-            f"weights={rule!r} needs `areas` with {'coordinates or ' * by_centres}polygons. Pass a GeoDataFrame or "
+            f"weights={rule!r} needs `areas` with {needed}. Pass a GeoDataFrame or "
             "your own graph. With only points of sale, make areas with ph.prepare.hexagons."
         )
     geo.require_present(geometry, "areas")
@@ -115,7 +116,7 @@ def _built(rule: str, geometry: gpd.GeoSeries | None) -> sparse.csr_array:
         distance = np.hypot(*(points[a] - points[b]).T)
         if (same := distance < 1e-9 * np.ptp(points)).any():
             raise InputError(
-                f"The areas {some(geometry.index[np.unique(a[same])])} share a centroid, so their inverse "
+                f"The areas {listing(geometry.index[np.unique(a[same])])} share a centroid, so their inverse "
                 "distance is infinite. Merge them, or use 'queen' weights."
             )
         values = 1 / distance
@@ -134,10 +135,10 @@ def matrix(weights: GivenGraph | str, areas: Areas, row_standardize: bool) -> sp
     if not np.all(np.isfinite(W.data) & (W.data > 0)):
         raise InputError("The weights must be finite and not negative. Correct or remove the others.")
     if (loops := W.diagonal() != 0).any():
-        raise InputError(f"The areas {some(known[loops])} are their own neighbours. Set those weights to 0.")
+        raise InputError(f"The areas {listing(known[loops])} are their own neighbours. Set those weights to 0.")
     if 2 * len(alone := islands(W)) > len(known):
         raise InputError(
-            f"{len(alone):,} of {len(known):,} areas have no neighbour, such as {some(known[alone])}. "
+            f"{len(alone):,} of {len(known):,} areas have no neighbour, such as {listing(known[alone])}. "
             "If the polygons have gaps between them, allow some metres, as in weights='queen:5', or use 'knn:4'."
         )
     if row_standardize:

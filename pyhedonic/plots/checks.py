@@ -52,20 +52,22 @@ def distribution(table: pd.DataFrame, names: str | list[str], *, log: bool = Fal
 @of_one_fit
 def observed_against_predicted(fit: Fit, sales: pd.DataFrame | None = None, ax: Axes | None = None) -> Axes:
     """For the fitted sales or, as a fairer test, for others."""
-    design = fit.problem.design
-    rows, response = design.sales if sales is None else sales, design.formula.response
+    design = fit.regression.design
+    rows = design.sales if sales is None else sales
     rows = rows.iloc[style.sample_of(len(columns.require_table(rows, "sales")))]
-    actual, predicted = design.prices(rows, "sales"), fit.predict(rows)["median"].to_numpy()
-    ax, ends = (
-        style.panel(ax, (5.2, 5)),
-        (min(actual.min(), predicted.min()), max(actual.max(), predicted.max())),
-    )
-    ax.scatter(predicted, actual, color=style.BLUE, **style.dots(len(rows)))
+    return price_scatter(fit, design.prices(rows, "sales"), fit.predict(rows)["median"].to_numpy(), sales is None, ax)
+
+
+def price_scatter(fit: Fit, actual: Array, predicted: Array, were_fitted: bool, ax: Axes | None = None) -> Axes:
+    response, shown = fit.regression.design.formula.response, style.sample_of(len(actual))
+    actual, predicted, ax = actual[shown], predicted[shown], style.panel(ax, (5.2, 5))
+    ends = min(actual.min(), predicted.min()), max(actual.max(), predicted.max())
+    ax.scatter(predicted, actual, color=style.BLUE, **style.dots(len(actual)))
     ax.plot(ends, ends, color="black", linewidth=0.8)
     logged = response.is_log and ends[0] > 0
     ax.set(xlabel=f"Predicted {text(response.name)}", ylabel=f"Observed {text(response.name)}", aspect="equal")
     ax.set(
-        title="Fitted sales" if sales is None else None,
+        title="Fitted sales" if were_fitted else None,
         **dict.fromkeys(("xscale", "yscale"), "log" if logged else "linear"),
     )
     for axis in (ax.xaxis, ax.yaxis):
@@ -75,14 +77,14 @@ def observed_against_predicted(fit: Fit, sales: pd.DataFrame | None = None, ax: 
 
 def _residuals(fit: Fit, draws_each: int) -> tuple[Array, Array, Array]:
     """A sample of the sales' y; and in a few draws, their residuals and the errors that the model would give them."""
-    thin, problem = max(1, fit.diagnostics.draws // draws_each), fit.problem
-    y = problem.design.y[rows := style.sample_of(len(problem.design.y))]
+    thin, regression = max(1, fit.diagnostics.draws // draws_each), fit.regression
+    y = regression.design.y[rows := style.sample_of(len(regression.design.y))]
     if fit.has_stock_equations:
         draws = fit.thinned(thin, "Residuals")[1]
         return (
             y,
-            problem.residuals(draws, rows)[0],
-            problem.errors(problem.at(draws, rows), len(rows), np.random.default_rng(0)),
+            regression.residuals(draws, rows)[0],
+            regression.errors(regression.at(draws, rows), len(rows), np.random.default_rng(0)),
         )
     simulated = fit.by_sale("y_rep", max(1, thin // 4))()[rows]
     expected = np.median(simulated, axis=1, keepdims=True)
@@ -93,7 +95,7 @@ def _residuals(fit: Fit, draws_each: int) -> tuple[Array, Array, Array]:
 def residuals(fit: Fit) -> Figure:
     """Residuals against fitted values, and against the quantiles of the model's own errors."""
     y, by_draw, errors = _residuals(fit, 25)
-    residual, response = by_draw.mean(axis=1), fit.problem.design.formula.response
+    residual, response = by_draw.mean(axis=1), fit.regression.design.formula.response
     figure, (left, right) = style.panels(2, 2, (4.6, 3.6))
     left.scatter(y - residual, residual, color=style.BLUE, **style.dots(len(y)))
     bins = (
@@ -145,7 +147,7 @@ def predictive_check(fit: Fit) -> Figure:
     ax, margin = figure.axes[0], 0.05 * np.ptp(y)
     shown = np.r_[y, np.quantile(simulated, [0.03, 0.97])] if prior_only else y
     ax.set(ylabel="Density", xlim=(shown.min() - margin, shown.max() + margin))
-    style.as_price(ax.xaxis, fit.problem.design.formula.response)
+    style.as_price(ax.xaxis, fit.regression.design.formula.response)
     key = [
         ax.plot([], [], color=colour, label=label)[0]
         for label, colour in (

@@ -55,7 +55,7 @@ def coefficients(fits: Fits | Fit, parameters: list[str] | None = None, prob: fl
 def impacts(fits: Fits | Fit, prob: float = 0.9) -> Figure:
     """Direct, indirect and total impacts, a panel for each area term."""
     named = by_name(fits)
-    percent = all(fit.problem.design.formula.response.is_proportional for fit in named.values())
+    percent = all(fit.regression.design.formula.response.is_proportional for fit in named.values())
     draws = {name: fit.impacts(percent=percent) for name, fit in named.items()}
     terms = {
         t: style.step_of(found, k) for found in draws.values() for k, t in enumerate(found["area_term"].to_numpy())

@@ -52,7 +52,7 @@ def flood_curves(fit: Fit, what: str = "discount", prob: float = 0.9) -> Figure:
 @of_one_fit
 def discounts(fit: Fit, ax: Axes | None = None) -> Axes:
     """The spread of the fitted sales' discounts: each at its posterior median, or its upper bound if unsupported."""
-    sales, ax = fit.problem.design.sales, style.panel(ax)
+    sales, ax = fit.regression.design.sales, style.panel(ax)
     found = flood.property_losses(fit, sales.iloc[style.sample_of(len(sales))])
     bounded = found["discount"].isna()
     parts = [found["discount"][~bounded], found["discount_upper"][bounded]]

@@ -73,7 +73,7 @@ def _finish(ax: Axes, shapes: gpd.GeoSeries, unsold: Any, handles: list[Patch]) 
 
 def _draw(ax: Axes, shapes: gpd.GeoSeries, colour: Any) -> None:
     if geo.are_polygons(shapes):
-        shapes.plot(ax=ax, color=colour, edgecolor="#666666", linewidth=0.15 * (len(shapes) < 3000))
+        shapes.plot(ax=ax, color=colour, edgecolor="#666666", linewidth=0.15 if len(shapes) < 3000 else 0)
     else:
         x, y = geo.centres(shapes).T
         ax.scatter(x, y, c=colour, **style.dots(len(shapes))).set_alpha(None)
@@ -122,12 +122,12 @@ def area_map(fit: Fit, what: str | None = None, ax: Axes | None = None) -> Axes:
     The level compares the same home in each area with the average area, every location term included. It is the
     default, or else "alpha" is. For a program of your own, name any variable that has one value an area.
     """
-    table, response = _mappable(fit.area_table()), fit.problem.design.formula.response
+    table, response = _mappable(fit.area_table()), fit.regression.design.formula.response
     what = what or ("level" if "level" in table else "alpha")
     require_choice(
         "what",
         what,
-        [name for name in table.select_dtypes("number") if name not in fit.problem.design.areas.levels],
+        [name for name in table.select_dtypes("number") if name not in fit.regression.design.areas.levels],
     )
     y, values, scale = response.expression.text, table[what], "diverging"
     label = f"{what} ({y})"
@@ -154,7 +154,7 @@ def cluster_map(fit: Fit, ax: Axes | None = None, **options: Any) -> Axes:
     shapes = geo.in_metres(table.geometry)
     ax = _frame(ax, shapes)
     _draw(ax, shapes, table["cluster"].map(_CLUSTERS).fillna("#FFFFFF").to_numpy())
-    ax.set_title(f"Clusters of mean {text(fit.problem.design.formula.response.name)} (local Moran's I)")
+    ax.set_title(f"Clusters of mean {text(fit.regression.design.formula.response.name)} (local Moran's I)")
     key = [Patch(color=colour, label=name) for name, colour in _CLUSTERS.items() if (table["cluster"] == name).any()]
     return _finish(ax, shapes, table["sales"] == 0, key)
 
@@ -163,7 +163,7 @@ def cluster_map(fit: Fit, ax: Axes | None = None, **options: Any) -> Axes:
 def impact_map(fit: Fit, term: str, kind: str = "indirect", ax: Axes | None = None) -> Axes:
     """Each area's median "direct", "indirect" or "total" impact of one of the areas' columns, as in `fit.impacts`."""
     require_choice("kind", kind, ("direct", "indirect", "total"))
-    table, percent = _mappable(fit.area_table()), fit.problem.design.formula.response.is_proportional
+    table, percent = _mappable(fit.area_table()), fit.regression.design.formula.response.is_proportional
     impacts = fit.impacts("each", percent=percent, terms=[term])
     require_choice("term", term, [term] if impacts.sizes["area_term"] == 1 else impacts["area_term"].to_numpy())
     table["shown"] = impacts[kind].median(("chain", "draw")).to_numpy()[0]
@@ -175,10 +175,10 @@ def impact_map(fit: Fit, term: str, kind: str = "indirect", ax: Axes | None = No
 @of_one_fit
 def prediction_map(fit: Fit, sales: pd.DataFrame, *, errors: bool = False, ax: Axes | None = None) -> Axes:
     """Predicted prices at the rows' locations or, with `errors`, how far they are above the actual ones."""
-    response, predicted = fit.problem.design.formula.response, fit.predict(sales)["median"].to_numpy()
+    response, predicted = fit.regression.design.formula.response, fit.predict(sales)["median"].to_numpy()
     if errors:
-        predicted = 100 * (predicted / fit.problem.design.prices(sales, "sales") - 1)
-    label = f"Predicted {response.name}" + " against actual (%)" * errors
+        predicted = 100 * (predicted / fit.regression.design.prices(sales, "sales") - 1)
+    label = f"Predicted {response.name} against actual (%)" if errors else f"Predicted {response.name}"
     points = gpd.GeoDataFrame({"shown": predicted}, geometry=geo.require_geometry(sales, "sales").array)
     return value_map(points, "shown", label=label, scale="diverging" if errors else "log", ax=ax)
 

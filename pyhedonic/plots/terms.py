@@ -28,8 +28,8 @@ _NAMED_LEVELS, _MOST_LINES = 24, 300
 
 
 def _term(fit: Fit, name: str) -> FittedTerm:
-    fit.problem.design.require_sales()
-    return FittedTerm.named(fit.problem, fit.draws_for("A smooth"), name)
+    fit.regression.design.require_sales()
+    return FittedTerm.named(fit.regression, fit.draws_for("A smooth"), name)
 
 
 def _is_surface(term: FittedTerm) -> bool:
@@ -42,7 +42,7 @@ def _label(term: FittedTerm, axis: Any) -> None:
     elif term.prefix:
         axis.set_label_text("Contribution to the log of the errors' scale")
     else:
-        style.as_effect(axis, term.problem.design.formula.response, "Effect")
+        style.as_effect(axis, term.regression.design.formula.response, "Effect")
     axis.label.set_fontsize("small")
 
 
@@ -63,7 +63,7 @@ def _in_own_units(term: FittedTerm, k: int, values: Array, axis: Any) -> Any:
             axis.set_major_formatter(dates.ConciseDateFormatter(locator, show_offset=False))
         return smooth.shown(k, values)
     name, *others = expression.columns(expression.tree.args[k])
-    column, (seen, first) = term.problem.design.sales[name], np.unique(term.seen[:, k], return_index=True)
+    column, (seen, first) = term.regression.design.sales[name], np.unique(term.seen[:, k], return_index=True)
     if (
         others
         or name == smooth.arguments[k]
@@ -132,7 +132,7 @@ def _levels(ax: Axes, term: FittedTerm, prob: float) -> None:
 
 def _by_area(fit: Fit, term: FittedTerm) -> pd.DataFrame | None:
     """The areas with their posterior means, if the term has a level for each and they can be mapped."""
-    areas, state = fit.problem.design.areas, term.smooth.state
+    areas, state = fit.regression.design.areas, term.smooth.state
     level = term.smooth.arguments[0]
     if state["kind"] != "levels" or len(state["groups"]) > 1 or level not in areas.levels or areas.geometry is None:
         return None
@@ -158,7 +158,7 @@ def _surface(ax: Axes, term: FittedTerm, others: dict[str, Any]) -> None:
     near = KDTree(seen[:, :2] / (high - low)).query(np.c_[x.ravel(), y.ravel()] / (high - low))[0] < (
         0.012 if is_field else 0.04
     )
-    rest = [*fixed, *[smooth.state["centre"] + 1] * term.has_slopes] if is_field and term.has_slopes else fixed
+    rest = [*fixed, smooth.state["centre"] + 1] if is_field and term.has_slopes else fixed
     grid = np.column_stack([x.ravel()[near], y.ravel()[near], np.tile(rest, (near.sum(), 1))])
     mean, coef = np.ma.masked_all(x.size), term.coef.mean(axis=1)
     mean[near] = np.concatenate([term.on_grid(grid[rows], coef) for rows in blocks(len(grid), 256)])
@@ -188,7 +188,7 @@ def smooth_map(fit: Fit, term: str | None = None, ax: Axes | None = None, **othe
     `others` fixes the remaining columns, as in `year=2015`. By default they are at their medians, and a field's date
     is the last.
     """
-    terms = (_term(fit, name) for name in names(fit.problem))
+    terms = (_term(fit, name) for name in names(fit.regression))
     mapped = {t.prefix + t.smooth.name: t for t in terms if _is_surface(t) or _by_area(fit, t) is not None}
     if not mapped:
         raise InputError("The formula has no smooth of two columns, such as s(lon, lat).")
@@ -206,7 +206,7 @@ def smooth_map(fit: Fit, term: str | None = None, ax: Axes | None = None, **othe
 @of_one_fit
 def smooths(fit: Fit, prob: float = 0.9) -> Figure:
     """Each smooth term: curves with bands and a rug of sales, levels with intervals, surfaces and maps."""
-    if not (every := names(fit.problem)):
+    if not (every := names(fit.regression)):
         raise InputError("The formula has no smooth term, such as s(age).")
     figure, axes = style.panels(len(every), 3, (4.2, 3.3))
     for ax, name in zip(axes, every, strict=True):

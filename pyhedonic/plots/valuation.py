@@ -49,7 +49,7 @@ def explanation(parts: pd.DataFrame, currency: str = "", ax: Axes | None = None)
     margin = max(np.ptp(value), 0.02 * value[0])
     ax.set(
         xlim=(value.min() - 0.06 * margin, value.max() + 0.2 * margin),
-        xlabel=text(f"Value {f'({currency})' * bool(currency)}"),
+        xlabel=text(f"Value ({currency})" if currency else "Value"),
     )
     ax.locator_params("x", nbins=6)
     style.amounts(ax.xaxis)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from pyhedonic.errors import InputError, some
+from pyhedonic.errors import InputError, listing
 from pyhedonic.inputs.kinds import TIME_ZONE
 
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
@@ -99,7 +99,7 @@ class Column:
             decimal = (None if vote == "," else ".") if point_is_usual else vote
         if decimal is None:
             raise InputError(
-                f"In {self.name!r}, {some(doubtful, most=2)} could have decimals or thousands. Say which mark "
+                f"In {self.name!r}, {listing(doubtful, most=2)} could have decimals or thousands. Say which mark "
                 "is the decimal one, with decimal='.' or decimal=',' (--decimal)."
             )
         return self.readings[decimal]
@@ -121,7 +121,7 @@ class Column:
             return None
         if len(orders) == 2 and day_first is None:
             raise InputError(
-                f"In {self.name!r}, dates such as {some(present, most=2)} could have the day or the month first. "
+                f"In {self.name!r}, dates such as {listing(present, most=2)} could have the day or the month first. "
                 "Say which, with day_first=True or False (--day-first or --month-first)."
             )
         if orders:
@@ -134,7 +134,7 @@ class Column:
             future := present[(dates > pd.Timestamp.now() + pd.Timedelta(days=366)) & ~present.str.contains(r"\d{4}")]
         ):
             raise InputError(
-                f"In {self.name!r}, the century of {some(self.text[future.index], most=2)} is unclear. "
+                f"In {self.name!r}, the century of {listing(self.text[future.index], most=2)} is unclear. "
                 "Write years in full."
             )
         return None if dates.isna().any() else dates.reindex(self.text.index)

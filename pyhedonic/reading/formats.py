@@ -14,7 +14,7 @@ import geopandas as gpd
 import pandas as pd
 import shapely
 
-from pyhedonic.errors import InputError, require_choice, some, suggest
+from pyhedonic.errors import InputError, listing, require_choice, suggest
 from pyhedonic.files import FilePath
 from pyhedonic.inputs import columns as checks
 from pyhedonic.inputs.columns import folded as _folded
@@ -43,7 +43,7 @@ def _one_of(options: Sequence[str], layer: str | None, likely: Sequence[str], wh
             return folded[_folded(wanted)]
     unlike = f", and none is named like {likely[-1]!r}" if likely else ""
     raise InputError(
-        f"{path} has the {what}s {some(options, most=12) or 'none'}{unlike}. Choose one, as in {path.name}::NAME."
+        f"{path} has the {what}s {listing(options, most=12) or 'none'}{unlike}. Choose one, as in {path.name}::NAME."
     )
 
 

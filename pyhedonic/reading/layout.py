@@ -10,7 +10,7 @@ from itertools import islice
 import pandas as pd
 from bs4 import UnicodeDammit
 
-from pyhedonic.errors import InputError, some
+from pyhedonic.errors import InputError, listing
 from pyhedonic.limits import require_plausible
 from pyhedonic.reading.cells import MISSING, looks_like_a_value
 
@@ -38,7 +38,7 @@ def header_row(rows: list[list[str]], name: str) -> int:
     above_values = [looks_like_a_value(a) for a, b in zip(rows[at], following, strict=False) if looks_like_a_value(b)]
     if above_values and all(above_values):
         raise InputError(
-            f"{name} seems to have no header row: it begins with {some(rows[at], most=4)}. Add a row of "
+            f"{name} seems to have no header row: it begins with {listing(rows[at], most=4)}. Add a row of "
             "column names, or give them with names=[...]."
         )
     return at
@@ -103,7 +103,7 @@ def under_header(cells: pd.DataFrame, at: int, header: list[str], name: str) -> 
     labels = [re.sub(r"\s+", " ", label).strip() for label in header]
     if (spilled := filled.iloc[:, len(labels) :].any(axis=1)).any():
         raise InputError(
-            f"In {name}, the rows {some(cells.index[spilled])} have more cells than the header's {len(labels)}. "
+            f"In {name}, the rows {listing(cells.index[spilled])} have more cells than the header's {len(labels)}. "
             "Look there for a separator inside a value that is not in quotes."
         )
     kept = [k for k, label in enumerate(labels) if label or filled.iloc[:, k].any()]
@@ -125,6 +125,6 @@ def require_no_units(table: pd.DataFrame, ids: Sequence[str], name: str) -> None
     values = sum(map(looks_like_a_value, first))
     if len(units) > values and (len(units) > 1 or (len(first) == 1 < top.shape[1])):
         raise InputError(
-            f"In {name}, row {top.index[0]} has {some(units)} where the rows below have numbers. If it gives units or "
-            "is a second header, remove it. If those are ids, name their columns in ids=."
+            f"In {name}, row {top.index[0]} has {listing(units)} where the rows below have numbers. If it gives units "
+            "or is a second header, remove it. If those are ids, name their columns in ids=."
         )

@@ -12,6 +12,7 @@ import pandas as pd
 from pyhedonic import accuracy, flood, plots
 from pyhedonic.errors import DataWarning, InputError
 from pyhedonic.files import FilePath, require_writable
+from pyhedonic.plots.checks import price_scatter
 from pyhedonic.plots.style import MOST_POINTS, sample_of
 from pyhedonic.ratios import RANGES
 from pyhedonic.reporting import page
@@ -59,7 +60,7 @@ def _most(fit: Fit, rows: int) -> int:
 
 
 def _marginal_effects(fit: Fit) -> Iterator[Item]:
-    design, tables = fit.problem.design, []
+    design, tables = fit.regression.design, []
     homes = design.sales.iloc[design.order[:: -(-len(design.y) // _most(fit, _HOMES))]]
     for variable in usual_variables(design):
         with suppress(InputError):  # a column that cannot be moved by its usual step
@@ -79,7 +80,7 @@ def _marginal_effects(fit: Fit) -> Iterator[Item]:
 
 
 def _accuracy(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
-    design = fit.problem.design
+    design = fit.regression.design
     rows = design.sales.iloc[sample_of(len(design.y), _most(fit, MOST_POINTS))] if holdout is None else holdout
     actual, predicted = design.prices(rows, "sales"), fit.predict(rows)
     yield Item("heading", "Accuracy")
@@ -93,15 +94,14 @@ def _accuracy(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
         yield Item("note", "Errors, and the coverage of 90% intervals, are in percent.")
     else:
         yield Item("note", "Some prices or predictions are not positive, so percent errors have no meaning.")
-    scatter = plots.observed_against_predicted(fit, rows)
-    scatter.set_title("Fitted sales" if holdout is None else "")
+    scatter = price_scatter(fit, actual, predicted["median"].to_numpy(), were_fitted=holdout is None)
     yield page.picture(scatter, "Observed against predicted prices")
     yield page.picture(plots.predictive_check(fit), "The response beside simulations from the fit")
     yield page.picture(plots.residuals(fit), "Residuals")
 
 
 def _maps(fit: Fit) -> Iterator[Item]:
-    geometry = fit.problem.design.areas.geometry
+    geometry = fit.regression.design.areas.geometry
     if geometry is None or geometry.isna().any():
         return
     yield Item("heading", "Maps")
@@ -129,7 +129,7 @@ def _own_program(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
 
 
 def _one_fit(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
-    design, stock = fit.problem.design, fit.has_stock_equations
+    design, stock = fit.regression.design, fit.has_stock_equations
     if stock:
         yield Item("note", inspect.cleandoc(type(fit.model).__doc__ or "").partition("\n\n")[0])
     yield from (Item("note", line) for line in fit.describe())
@@ -160,7 +160,7 @@ def _one_fit(fit: Fit, holdout: pd.DataFrame | None) -> Iterator[Item]:
         yield page.picture(plots.smooths(fit), "The smooth terms")
     if outdated:
         return
-    if fit.problem.bands:
+    if fit.regression.bands:
         yield from _floods(fit)
     elif design.area_terms.names:
         impacts = fit.impacts(percent=design.formula.response.is_proportional)
@@ -194,7 +194,7 @@ def _comparison(fits: dict[str, Fit]) -> Iterator[Item]:
     yield Item("note", "high_k counts the sales or areas for which LOO is unreliable.")
     yield page.picture(plots.comparison(table), "Each model's distance from the best")
     yield page.picture(plots.coefficients(fits), "Estimates across the models")
-    with_impacts = {n: f for n, f in fits.items() if f.has_stock_equations and f.problem.design.area_terms.names}
+    with_impacts = {n: f for n, f in fits.items() if f.has_stock_equations and f.regression.design.area_terms.names}
     if with_impacts:
         yield page.picture(plots.impacts(with_impacts), "Impacts across the models")
 
@@ -213,7 +213,7 @@ def report(
     named, target = by_name(fits), require_writable(path)
     if holdout is not None:
         for fit in named.values():
-            fit.problem.design.prices(holdout, "held-out sales")
+            fit.regression.design.prices(holdout, "held-out sales")
     with plt.ioff():
         chapters = {"Comparison": list(_comparison(named))} if len(named) > 1 else {}
         chapters |= {f"Model: {name}": list(_one_fit(fit, holdout)) for name, fit in named.items()}

@@ -1,7 +1,5 @@
 """Several fits of the same sales, side by side."""
 
-from contextlib import suppress
-
 import numpy as np
 import pandas as pd
 
@@ -15,7 +13,7 @@ from pyhedonic.results.fit import Fit
 
 def row_order(name: str, fit: Fit, first_name: str, first: Fit, totals: bool = False) -> Array:
     """Where each of the first fit's sales is in this fit, which must have the same prices, or the same `totals`."""
-    a, b = first.problem.design, fit.problem.design
+    a, b = first.regression.design, fit.regression.design
     if len(a.y) != len(b.y):
         raise InputError(
             f"{first_name!r} has {len(a.y):,} sales and {name!r} has {len(b.y):,}. Criteria compare only on "
@@ -42,7 +40,7 @@ def row_order(name: str, fit: Fit, first_name: str, first: Fit, totals: bool = F
 def _area_order(name: str, fit: Fit, first: Fit, order: Array, level: str | None) -> tuple[Array, Array]:
     """Each sale's place among this fit's sold areas, and where the first fit's areas are among them."""
     ours, theirs = (
-        np.unique(loo.sold_units(f.problem.design, f.depth(level))[0], return_inverse=True)[1] for f in (fit, first)
+        np.unique(loo.sold_units(f.regression.design, f.depth(level))[0], return_inverse=True)[1] for f in (fit, first)
     )
     places = np.empty(theirs.max() + 1, dtype=int)
     places[theirs] = ours[order]
@@ -68,29 +66,32 @@ def compare(fits: Fits, by: str = "sale", level: str | None = None) -> pd.DataFr
         orders, totals = {name: row_order(name, fit, first_name, first) for name, fit in named.items()}, False
     except InputError:
         orders, totals = {name: row_order(name, fit, first_name, first, True) for name, fit in named.items()}, True
-    responses = {name: fit.problem.design.formula.response for name, fit in named.items()}
+    responses = {name: fit.regression.design.formula.response for name, fit in named.items()}
     mixed = totals or len({(response.link, response.outer, response.inner) for response in responses.values()}) > 1
 
     rows, pointwise = {}, {}
     for name, fit in named.items():
-        y, order = fit.problem.design.y, orders[name]
+        y, order = fit.regression.design.y, orders[name]
         with np.errstate(divide="ignore"):
             jacobian = responses[name].log_jacobian(y) if mixed else np.zeros(len(y))
-            jacobian -= np.log(np.abs(responses[name].total(fit.problem.design.sales)[1])) if totals else 0
+            jacobian -= np.log(np.abs(responses[name].total(fit.regression.design.sales)[1])) if totals else 0
         if not np.isfinite(jacobian).all():
             raise InputError(f"The response of {name!r} has no density at a price of 0. Compare like responses.")
         result = fit.loo(by, level)
         unit, order = (np.arange(len(y)), order) if by == "sale" else _area_order(name, fit, first, order, level)
         pointwise[name] = (result.elpd_i.to_numpy() + np.bincount(unit, jacobian))[order]
         rows[name] = {"p_loo": result.p, "high_k": int((result.pareto_k > result.good_k).sum())}
-        criteria = pd.DataFrame(np.nan, KINDS, ["dic", "mcse"])
-        with suppress(*[] if fit.has_stock_equations else [InputError]):  # its `dic` says why it has none
+        try:
             criteria = fit.dic().to_dataframe()
+        except InputError:
+            if fit.has_stock_equations:
+                raise
+            criteria = pd.DataFrame(np.nan, KINDS, ["dic", "mcse"])  # its `dic` says why it has none
         for kind in KINDS:
             rows[name][f"dic_{kind}"] = criteria.loc[kind, "dic"] - 2 * jacobian.sum()
             rows[name][f"dic_{kind}_mcse"] = criteria.loc[kind, "mcse"]
         if mixed:  # the effects are in the units of y too
-            rows[name]["dic_complete"] -= 2 * fit.problem.latent_count * np.log(responses[name].unit)
+            rows[name]["dic_complete"] -= 2 * fit.regression.latent_count * np.log(responses[name].unit)
 
     values, table = pd.DataFrame(pointwise), pd.DataFrame.from_dict(rows, orient="index")
     shortfall = values.rsub(values[values.sum().idxmax()], axis=0)
@@ -104,7 +105,7 @@ def compare(fits: Fits, by: str = "sale", level: str | None = None) -> pd.DataFr
     }
     # Effects on a log and on a price are not the same effects.
     scales = {name: (r.link, totals and not r.is_log and r.name) for name, r in responses.items()}
-    latent = [(fit.problem.latent_effects, fit.problem.latent_count and scales[n]) for n, fit in named.items()]
+    latent = [(fit.regression.latent_effects, fit.regression.latent_count and scales[n]) for n, fit in named.items()]
     commonest = max(latent, key=lambda effects: (latent.count(effects), len(effects[0])))
     for kind in KINDS:
         dic, error = table[f"dic_{kind}"], table[f"dic_{kind}_mcse"]

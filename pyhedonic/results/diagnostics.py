@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pyhedonic.errors import some
+from pyhedonic.errors import listing
 from pyhedonic.results.labels import draws_last, element_names
 from pyhedonic.results.mixing import mixing
-from pyhedonic.stan.tuning import CAPPED, is_fixed
+from pyhedonic.stan.tuning import CAPPED
 
 R_HAT_LIMIT = 1.01
 ESS_PER_CHAIN = 100
@@ -50,8 +50,8 @@ class Diagnostics:
         energy = stats["energy"].to_numpy()
         with np.errstate(divide="ignore", invalid="ignore"):
             e_bfmi = np.sum(np.diff(energy) ** 2, axis=1) / (draws * energy.var(axis=1))
-        # A tree of fixed depth is meant to reach it.
-        meant = is_fixed(settings) or settings.get(CAPPED)
+        # Only an adapted tree with no cap of our own should stop short of its greatest depth.
+        meant = settings.get(CAPPED) or not settings.get("adapt_engaged", True)
         deep = 0 if meant else int((stats["tree_depth"] >= (settings.get("max_treedepth") or 10)).sum())
         return cls(table, chains, draws, non_finite, int(stats["diverging"].sum()), deep, float(e_bfmi.min()))
 
@@ -86,7 +86,9 @@ class Diagnostics:
     def problems(self) -> list[str]:
         """Each failed check, with its remedy."""
         if self.non_finite:
-            return [f"Some draws of {some(self.non_finite)} are not finite. Look for an overflow or an unset variable."]
+            return [
+                f"Some draws of {listing(self.non_finite)} are not finite. Look for an overflow or an unset variable."
+            ]
         if self.method != "hmc":
             return []
         if np.isnan(self.ess):

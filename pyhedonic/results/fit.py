@@ -3,7 +3,6 @@
 import copy
 import secrets
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -16,7 +15,7 @@ from pyhedonic.errors import InputError, require_choice
 from pyhedonic.files import FilePath
 from pyhedonic.inputs import columns
 from pyhedonic.limits import require_within
-from pyhedonic.problems.base import Draws
+from pyhedonic.regressions.base import Draws
 from pyhedonic.results import areas as area_results
 from pyhedonic.results import dic, for_arviz, impacts, labels, levels, loo, marginal, predict, smooths, summary, triage
 from pyhedonic.results.fit_state import FitState
@@ -36,7 +35,7 @@ class Fit(FitState):
         _, draws, chosen = self._every(thin)
         own, fresh = self._own("y_rep", purpose).draws(chosen), secrets.randbits(31)
         shared = self.record.seed if seed is None else seed
-        return Replicator(own, self.problem, draws, fresh if seed is None else seed, shared)
+        return Replicator(own, self.regression, draws, fresh if seed is None else seed, shared)
 
     def _require_posterior(self, purpose: str) -> None:
         if self.record.prior_only:
@@ -53,20 +52,20 @@ class Fit(FitState):
         """
         posterior = self.posterior
         if variables is None:
-            variables = [str(n) for n, v in posterior.items() if not self.problem.long_axes & set(v.dims)]
+            variables = [str(n) for n, v in posterior.items() if not self.regression.long_axes & set(v.dims)]
         names = columns.names(variables)
         for name in names:
             require_choice("variables", name, list(posterior))
-        quoted = self.has_stock_equations and self.has_sales and self.problem.design.formula.response.is_proportional
+        quoted = self.has_stock_equations and self.has_sales and self.regression.design.formula.response.is_proportional
         percents = self._percents if quoted and {"beta", "gamma"} & set(names) else None
         table = summary.estimates(posterior[names], self.diagnostics.table, percents, prob)
         bounded = table.index.isin([f"gamma[{band}]" for band in self.unsupported])
         table.loc[bounded, ["mean", "sd", "lower"]] = np.nan, np.nan, 0.0
-        return table.drop(self.problem.idle, errors="ignore")
+        return table.drop(self.regression.idle, errors="ignore")
 
     @cached_property
     def _percents(self) -> dict[str, Any]:
-        return marginal.quoted_percents(self.problem, self._draws)
+        return marginal.quoted_percents(self.regression, self._draws)
 
     def marginal_effects(
         self, variables: str | Sequence[str] | None = None, homes: pd.DataFrame | None = None, step: Step = None
@@ -86,7 +85,7 @@ class Fit(FitState):
         The price is the median that `predict` gives, and `value` is in its units. `percent` is the mean of the
         homes' own percents, and is missing if any is valued at zero or less.
         """
-        design, names, others = self.problem.design, columns.names(variables), self.model.columns
+        design, names, others = self.regression.design, columns.names(variables), self.model.columns
         if self.has_stock_equations:
             effects: Any = partial(marginal.stock_effects, self._draws, self.record.seed)
             every, rows, others = usual_variables(design), design.sales, ()
@@ -94,7 +93,7 @@ class Fit(FitState):
             effects = self._replicator("A marginal effect", self.record.seed).effects
             every = [name for name in usual_variables(design) if name not in design.formula.area.columns]
             rows = design.sales.iloc[design.order[:: -(-len(design.y) // _OWN_HOMES)]]
-        targets = Targets(self.problem, rows if homes is None else homes, None)
+        targets = Targets(self.regression, rows if homes is None else homes, None)
         return marginal.marginal_effects(targets, effects, self.posterior, names or every, step, others)
 
     def dic(self) -> xr.Dataset:
@@ -106,8 +105,8 @@ class Fit(FitState):
         """
         self._require_posterior("DIC")
         if "dic" not in self._criteria and self.has_stock_equations:
-            at_means = self.problem.deviances({name: dic.means(values) for name, values in self._draws.items()})
-            self._criteria["dic"] = dic.dic(self.problem.deviances(self._draws), at_means)
+            at_means = self.regression.deviances({name: dic.means(values) for name, values in self._draws.items()})
+            self._criteria["dic"] = dic.dic(self.regression.deviances(self._draws), at_means)
         elif "dic" not in self._criteria:
             at_means, effects = self.deviances_at_means, self.idata["sample_stats"].dataset.get("log_effects")
             totals = self.pointwise.by_area.sum(axis=0), None if effects is None else labels.draws_last(effects)
@@ -116,7 +115,7 @@ class Fit(FitState):
 
     def depth(self, level: str | None) -> int:
         """The position of a level among the `area` columns; by default the innermost."""
-        levels = self.problem.design.areas.levels
+        levels = self.regression.design.areas.levels
         require_choice("level", level, [*levels, None])
         return len(levels) - 1 if level is None else levels.index(level)
 
@@ -134,9 +133,9 @@ class Fit(FitState):
         self._require_posterior("LOO")
         if ("loo", depth) not in self._criteria:
             if self.has_stock_equations:
-                result = loo.from_equations(self.problem, self._draws, depth, self._efficiency)
+                result = loo.from_equations(self.regression, self._draws, depth, self._efficiency)
             else:
-                result = self.pointwise.loo(self.problem.design, depth, self._efficiency)
+                result = self.pointwise.loo(self.regression.design, depth, self._efficiency)
             self._criteria["loo", depth] = result
         return copy.deepcopy(self._criteria["loo", depth])
 
@@ -150,7 +149,7 @@ class Fit(FitState):
         1% of a logged column, and otherwise as in `marginal_effects`. `percent` turns an impact x on a log response
         into 100 (exp(x) - 1). Summarise them with `ph.summarize`.
         """
-        return impacts.impacts(self.problem, self.draws_for("Impacts"), self.posterior, over, percent, terms, step)
+        return impacts.impacts(self.regression, self.draws_for("Impacts"), self.posterior, over, percent, terms, step)
 
     def effects(self) -> xr.Dataset:
         """Draws of `alpha` and of its parts, by area.
@@ -158,7 +157,7 @@ class Fit(FitState):
         `u` is the part that no term or neighbour explains (for `hcar`, the correlated v), and `filter`
         is E delta. Nested models have a `u_<level>` for each level.
         """
-        return area_results.effects(self.problem, self.draws_for("The parts of alpha"), self.posterior)
+        return area_results.effects(self.regression, self.draws_for("The parts of alpha"), self.posterior)
 
     def area_table(self, prob: float = 0.9, location: str | Sequence[str] | None = None) -> pd.DataFrame:
         """One row an area: its sales, their mean and median price, the mean of `alpha` and of its parts, and `level`.
@@ -168,10 +167,15 @@ class Fit(FitState):
         all but fixes. The table is a GeoDataFrame if the areas had a geometry. A program of your own adds the mean of
         each variable that has one value an area, and has `level` only if its mean is known to be X beta + alpha.
         """
-        places = levels.location_columns(self.problem.design, location)
+        places = levels.location_columns(self.regression.design, location)
         has_levels = self.own is None or self.own.has_levels
         return area_results.table(
-            self.problem, self._draws, self.has_stock_equations, prob, places if has_levels else None, self.record.seed
+            self.regression,
+            self._draws,
+            self.has_stock_equations,
+            prob,
+            places if has_levels else None,
+            self.record.seed,
         )
 
     def smooth(self, term: str, at: pd.DataFrame | None = None) -> xr.DataArray:
@@ -181,7 +185,7 @@ class Fit(FitState):
         grid over the fitted range and the levels, with the columns as coordinates; for varying slopes, the values are
         then each slope less the common one. A term of the noise formula is named as in "noise: s(age)".
         """
-        fitted = smooths.FittedTerm.named(self.problem, self.draws_for("A smooth"), term)
+        fitted = smooths.FittedTerm.named(self.regression, self.draws_for("A smooth"), term)
         return smooths.contribution(fitted, self.posterior, at, self.record.seed)
 
     def predict(
@@ -205,15 +209,15 @@ class Fit(FitState):
         """
         require_choice("invalid", invalid, ("raise", "flag"))
         if invalid == "flag":
-            design = self.problem.design
-            others = [name for name in self.model.sale_columns if name in (*self.model.columns, *self.problem.bands)]
-            found = triage.Triage.of(self.problem, triage.dated(design, sales, as_of), areas, others)
+            design = self.regression.design
+            others = [name for name in self.model.sale_columns if name in (*self.model.columns, *self.regression.bands)]
+            found = triage.Triage.of(self.regression, triage.dated(design, sales, as_of), areas, others)
             usable = found.whole()
             if usable.any() or not len(usable):
                 return found.spread(self.predict(found.table[usable], areas, prob, as_of=as_of), usable)
             names = ["median", "lower", "upper", "new_area", "extrapolated", "status"]
             return found.spread(pd.DataFrame(columns=names, dtype=float).astype({"status": object}), usable)
-        targets = Targets(self.problem, sales, areas, as_of=as_of)
+        targets = Targets(self.regression, sales, areas, as_of=as_of)
         if self.has_stock_equations:
             return predict.quantiles(targets, self._draws, prob)
         return self._replicator("A prediction", self.record.seed).quantiles(targets, prob)
@@ -231,13 +235,13 @@ class Fit(FitState):
 
         Without a `seed`, each call has fresh noise, so that the draws of separate calls can be summed.
         """
-        (posterior, draws, _), targets = self._every(thin), Targets(self.problem, sales, areas, as_of=as_of)
+        (posterior, draws, _), targets = self._every(thin), Targets(self.regression, sales, areas, as_of=as_of)
         if self.has_stock_equations:
             prices = predict.sample(targets, draws, seed, self.record.seed if seed is None else seed)
         else:
             prices = self._replicator("A prediction", seed, thin).prices(targets)
         labelled = labels.with_chains(prices, posterior, sale=labels.row_labels(sales.index))
-        return labelled.rename(self.problem.design.formula.response.name)
+        return labelled.rename(self.regression.design.formula.response.name)
 
     def _every(self, thin: int) -> tuple[xr.Dataset, Draws, Array]:
         """Every `thin`-th draw of each chain: labelled, flat, and their positions among all."""
@@ -245,7 +249,7 @@ class Fit(FitState):
             raise InputError(f"thin is {thin!r}. Give a whole number of 1 or more.")
         posterior, checks = self.posterior.isel(draw=slice(None, None, thin)), self.diagnostics
         positions = np.arange(checks.chains * checks.draws).reshape(checks.chains, -1)[:, ::thin].ravel()
-        return posterior, labels.flat_draws(self.problem, posterior), positions
+        return posterior, labels.flat_draws(self.regression, posterior), positions
 
     def thinned(self, thin: int, purpose: str) -> tuple[xr.Dataset, Draws]:
         """Every `thin`-th draw, labelled and flat, for something that is worked out from the stock equations."""
@@ -254,21 +258,22 @@ class Fit(FitState):
 
     def by_sale(self, name: str, thin: int = 1) -> Callable[[], Array]:
         """A job that gives "log_lik" or "y_rep", a row a fitted sale and a column a draw."""
-        (_, draws, chosen), problem, seed = self._every(thin), self.problem, self.record.seed
+        (_, draws, chosen), regression, seed = self._every(thin), self.regression, self.record.seed
         stored = labels.BY_SALE[name] in self.idata
         own = None if self.has_stock_equations or (stored and not self.own) else self._own(name, "This", not stored)
 
         def work() -> Array:
             if stored:
                 return self._stored(labels.BY_SALE[name])[:, chosen]
-            require_within("values in one result", len(problem.design.y) * len(chosen))
+            require_within("values in one result", len(regression.design.y) * len(chosen))
             if own:
-                jobs = own.draws(chosen).for_fitted(name, problem, seed >> 2)
+                jobs = own.draws(chosen).for_fitted(name, regression, seed >> 2)
             else:
                 jobs = (
-                    partial(predict.by_sale, name, problem, draws, rows, seed) for rows in problem.sale_blocks(draws)
+                    partial(predict.by_sale, name, regression, draws, rows, seed)
+                    for rows in regression.sale_blocks(draws)
                 )
-            values = np.empty((len(problem.design.y), len(chosen)))
+            values = np.empty((len(regression.design.y), len(chosen)))
             for rows, part in in_threads(lambda job: job(), jobs):
                 values[rows] = part
             return values
@@ -292,17 +297,20 @@ class Fit(FitState):
         log-likelihood, which is there by default if the fit can give it, is conditional on the area effects.
         `log_prior` has each of `priors`, for power-scaling. `prior_only` adds `prior` and `prior_predictive`.
         """
-        (posterior, draws, _), sales = self._every(thin), labels.sale_labels(self.problem.design)
+        (posterior, draws, _), sales = self._every(thin), labels.sale_labels(self.regression.design)
         tree = self.idata.isel(draw=slice(None, None, thin), missing_dims="ignore").copy()
         if log_likelihood is not False:
-            with suppress(*[] if log_likelihood else [InputError]):
+            try:
                 tree["log_likelihood"] = for_arviz.by_sale(self.by_sale("log_lik", thin), posterior, sales)
+            except InputError:
+                if log_likelihood:
+                    raise
         if posterior_predictive:
             tree["posterior_predictive"] = for_arviz.by_sale(self.by_sale("y_rep", thin), posterior, sales)
         if log_prior and self.model.stan_file:
             self._own("log_prior", "Power-scaling", runs=False)
         elif log_prior:
-            tree["log_prior"] = for_arviz.log_prior(self.problem, draws, posterior)
+            tree["log_prior"] = for_arviz.log_prior(self.regression, draws, posterior)
         for group in ("posterior", "posterior_predictive") if self.record.prior_only else ():
             if group in tree:
                 tree[group.replace("posterior", "prior")] = tree[group].to_dataset()
@@ -310,28 +318,32 @@ class Fit(FitState):
 
     def describe(self) -> list[str]:
         """What was fitted to what, in a few lines."""
-        design, checks, bounded = self.problem.design, self.diagnostics, ", ".join(self.unsupported)
-        untested = bool(self.problem.bands) and not self.has_stock_equations
+        design, checks, bounded = self.regression.design, self.diagnostics, ", ".join(self.unsupported)
         program = f" (from {self.model.stan_file})" if self.model.stan_file else ""
         size = f"{len(design.y):,} sales" if self.has_sales else "sales withheld"
         if len(design.areas) > 1:
-            empty = int((self.problem.moments.n == 0).sum()) if self.has_sales else 0
-            size += f" in {len(design.areas):,} areas" + f" ({empty:,} with no sale)" * (empty > 0)
+            empty = int((self.regression.moments.n == 0).sum()) if self.has_sales else 0
+            size += f" in {len(design.areas):,} areas" + (f" ({empty:,} with no sale)" if empty else "")
         run = f"{checks.chains} chains of {checks.draws:,} draws, seed {self.record.seed}"
         if checks.approximate:
             run = f"{checks.chains * checks.draws:,} draws from the Laplace approximation, seed {self.record.seed}"
         if self.record.prior_only:
             run = f"{checks.chains * checks.draws:,} draws from the priors alone, seed {self.record.seed}"
-        return [
+        lines = [
             f"{self.model.name}{program}: {self.formula}",
-            "; ".join([size, *self.problem.facts, run]),
+            "; ".join([size, *self.regression.facts, run]),
             *self.notes,
-            *[f"The sales do not support a discount from {bounded}: only upper bounds are given."] * bool(bounded),
-            *["No Bayes factor tests this program's discounts: that needs same_equations=True."] * untested,
         ]
+        if bounded:
+            lines.append(f"The sales do not support a discount from {bounded}: only upper bounds are given.")
+        if self.regression.bands and not self.has_stock_equations:
+            lines.append("No Bayes factor tests this program's discounts: that needs same_equations=True.")
+        return lines
 
     def __repr__(self) -> str:
-        table = self.summary().drop(columns=["r_hat", "ess", "ess_tail"] * (self.diagnostics.method != "hmc"))
+        table = self.summary()
+        if self.diagnostics.method != "hmc":
+            table = table.drop(columns=["r_hat", "ess", "ess_tail"])
         if "variable" in table:
             table["percent_per"] = (table["variable"].fillna("") + " " + table["percent_per"].fillna("")).str.strip()
             table = table.drop(columns=["percent_lower", "percent_upper", "variable"])

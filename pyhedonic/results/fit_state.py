@@ -13,7 +13,7 @@ from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError
 from pyhedonic.inputs.design import Withheld
 from pyhedonic.priors import Prior
-from pyhedonic.problems.base import Draws, Problem
+from pyhedonic.regressions.base import Draws, Regression
 from pyhedonic.results import labels, loo
 from pyhedonic.results.diagnostics import Diagnostics
 from pyhedonic.results.own import OwnProgram
@@ -39,7 +39,7 @@ class FitState:
     """`idata` holds the draws, in the user's units and ArviZ's schema."""
 
     model: Model
-    problem: Problem
+    regression: Regression
     idata: xr.DataTree
     diagnostics: Diagnostics
     record: Record
@@ -50,7 +50,7 @@ class FitState:
 
     @property
     def formula(self) -> str:
-        return self.problem.design.formula.text
+        return self.regression.design.formula.text
 
     @property
     def posterior(self) -> xr.Dataset:
@@ -59,13 +59,13 @@ class FitState:
     @property
     def notes(self) -> tuple[str, ...]:
         """Rows dropped, values filled, islands, contradicted priors, and any rerun or stand-in."""
-        return self.problem.design.notes + self.record.notes
+        return self.regression.design.notes + self.record.notes
 
     @property
     def priors(self) -> pd.Series:
         """The priors used. That of `intercept` is for the level at the mean of the sale terms."""
         flat: dict[str, Prior] = {}
-        for name, prior in self.problem.priors.items():
+        for name, prior in self.regression.priors.items():
             flat |= {name: prior} if isinstance(prior, Prior) else {f"{name}[{t}]": p for t, p in prior.items()}
         return pd.Series(flat, name="prior", dtype=object)
 
@@ -75,11 +75,11 @@ class FitState:
 
     @property
     def has_sales(self) -> bool:
-        return not isinstance(self.problem.design, Withheld)
+        return not isinstance(self.regression.design, Withheld)
 
     @cached_property
     def _draws(self) -> Draws:
-        return labels.flat_draws(self.problem, self.posterior)
+        return labels.flat_draws(self.regression, self.posterior)
 
     def draws_for(self, purpose: str) -> Draws:
         """Flat draws, for something that is worked out in Python from the stock equations."""
@@ -108,33 +108,35 @@ class FitState:
     @cached_property
     def pointwise(self) -> loo.Pointwise:
         """What LOO and DIC need of a user's program's `log_lik`."""
-        design, stored = self.problem.design, "log_likelihood" in self.idata
+        design, stored = self.regression.design, "log_likelihood" in self.idata
         if self.own or not stored:
             own = self._own("log_lik", "LOO or DIC", runs=not stored)
         jobs = (
-            loo.in_order(design, self._stored("log_likelihood")) if stored else own.for_fitted("log_lik", self.problem)
+            loo.in_order(design, self._stored("log_likelihood"))
+            if stored
+            else own.for_fitted("log_lik", self.regression)
         )
         return loo.Pointwise.of(design, jobs, self.diagnostics.chains * self.diagnostics.draws, self._efficiency)
 
     @cached_property
     def deviances_at_means(self) -> dict[str, Array]:
-        return self._own("log_lik", "DIC").deviances_at_means(self.problem)
+        return self._own("log_lik", "DIC").deviances_at_means(self.regression)
 
     @cached_property
     def evidence(self) -> Evidence | None:
         """What `ph.flood.evidence` is worked out from, for a flood model's posterior."""
-        if not (self.problem.bands and self.has_stock_equations) or self.record.prior_only:
+        if not (self.regression.bands and self.has_stock_equations) or self.record.prior_only:
             return None
         with serial_blas():
-            return None if self.diagnostics.non_finite else self.problem.evidence(self._draws)
+            return None if self.diagnostics.non_finite else self.regression.evidence(self._draws)
 
     @cached_property
     def unsupported(self) -> list[str]:
         """The bands whose discounts are given only as upper bounds."""
         if self.evidence is None:
             return []
-        supported = self.evidence.supports(np.eye(len(self.problem.bands), dtype=bool))
-        return [band for band, is_supported in zip(self.problem.bands, supported, strict=True) if not is_supported]
+        supported = self.evidence.supports(np.eye(len(self.regression.bands), dtype=bool))
+        return [band for band, is_supported in zip(self.regression.bands, supported, strict=True) if not is_supported]
 
     def _stored(self, group: str) -> Array:
         return labels.draws_last(self.idata[group].to_dataset()["y"])

@@ -11,7 +11,7 @@ from xarray.core import indexing
 
 from pyhedonic import priors
 from pyhedonic.arrays import Array
-from pyhedonic.problems.base import Draws, Problem
+from pyhedonic.regressions.base import Draws, Regression
 from pyhedonic.results.labels import SAMPLE, with_chains
 
 
@@ -37,10 +37,10 @@ def by_sale(work: Callable[[], Array], posterior: xr.Dataset, sales: Array) -> x
     return xr.Dataset({"y": (list(coords), values)}, coords)
 
 
-def log_prior(problem: Problem, draws: Draws, posterior: xr.Dataset) -> xr.Dataset:
+def log_prior(regression: Regression, draws: Draws, posterior: xr.Dataset) -> xr.Dataset:
     """The log density of each prior that users can set. Those of effects are structure, and are left out."""
     densities = {}
-    for name, values in problem.prior_arguments(draws).items():
+    for name, values in regression.prior_arguments(draws).items():
         axes = {str(dim): posterior[dim].to_numpy() for dim in posterior[name].dims if dim not in SAMPLE}
-        densities[name] = with_chains(priors.log_pdf(problem.priors, name, values), posterior, **axes)
+        densities[name] = with_chains(priors.log_pdf(regression.priors, name, values), posterior, **axes)
     return xr.Dataset(densities)

@@ -12,8 +12,8 @@ from pyhedonic.errors import InputError, require_choice
 from pyhedonic.inputs import columns
 from pyhedonic.inputs.design import Design
 from pyhedonic.limits import require_within
-from pyhedonic.problems.area import AreaProblem
-from pyhedonic.problems.base import Draws, Problem
+from pyhedonic.regressions.area import AreaRegression
+from pyhedonic.regressions.base import Draws, Regression
 from pyhedonic.results.labels import coordinate, with_chains
 from pyhedonic.results.moves import Change, Move, Step, is_own_term, move_of, require_steps
 
@@ -34,9 +34,11 @@ def _chosen(design: Design, terms: Sequence[str] | None, step: Step) -> dict[str
     return {label: changes[label] for name in columns.names(terms) for label in names[name]} or changes
 
 
-def _through_sale_terms(problem: Problem, draws: Draws, move: Move, k: int, shares: Array | None) -> Array | float:
+def _through_sale_terms(
+    regression: Regression, draws: Draws, move: Move, k: int, shares: Array | None
+) -> Array | float:
     """Where sale terms read the area's column too: the mean change for its sales or, if it has none, for all."""
-    design, n = problem.design, problem.moments.n
+    design, n = regression.design, regression.moments.n
     if move.variable not in design.borrowed or move.variable not in design.formula.sale.columns:
         return 0.0
     change = Change(design.X, design.sales, move)
@@ -48,18 +50,18 @@ def _through_sale_terms(problem: Problem, draws: Draws, move: Move, k: int, shar
 
 
 def impacts(
-    problem: Problem, draws: Draws, posterior: xr.Dataset, over: str, percent: bool, terms: Sequence[str] | None,
+    regression: Regression, draws: Draws, posterior: xr.Dataset, over: str, percent: bool, terms: Sequence[str] | None,
     step: Step,
 ) -> xr.Dataset:  # fmt: skip
-    design, response = problem.design, problem.design.formula.response
+    design, response = regression.design, regression.design.formula.response
     require_choice("over", over, ("areas", "sales", "each"))
-    if not isinstance(problem, AreaProblem) or not design.area_terms.names:
+    if not isinstance(regression, AreaRegression) or not design.area_terms.names:
         raise InputError("Impacts are those of area terms, and this formula has none. Add some after a '|'.")
     if percent and not response.is_proportional:
         raise InputError("Impacts in percent need a log response, such as log(price). Use fit.marginal_effects.")
     design.area_terms.require_rowwise(design.areas.table)
     chosen, size, count = _chosen(design, terms, step), len(design.areas), len(draws["sigma"])
-    shares = {"areas": np.full(size, 1 / size), "sales": problem.moments.n / len(design.y)}.get(over)
+    shares = {"areas": np.full(size, 1 / size), "sales": regression.moments.n / len(design.y)}.get(over)
     if shares is None:
         require_within("values in one result", 3 * len(chosen) * size * count)
 
@@ -71,8 +73,8 @@ def impacts(
                 raise
             return np.full((2, size if shares is None else 1, count), np.nan)
         shift = change.difference(k)[change.group]
-        through_alpha = [problem.alpha_change(draws, shift, change.columns, shares, own) for own in (True, False)]
-        return np.array(through_alpha) + _through_sale_terms(problem, draws, move, k, shares)
+        through_alpha = [regression.alpha_change(draws, shift, change.columns, shares, own) for own in (True, False)]
+        return np.array(through_alpha) + _through_sale_terms(regression, draws, move, k, shares)
 
     direct, total = np.swapaxes([of(*change) for change in chosen.values()], 0, 1)
     parts = {"direct": direct, "indirect": total - direct, "total": total}

@@ -8,7 +8,7 @@ from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError
 from pyhedonic.inputs.design import Design
 from pyhedonic.inputs.terms import TermMatrix
-from pyhedonic.problems.base import Draws, Problem
+from pyhedonic.regressions.base import Draws, Regression
 
 SAMPLE = ("chain", "draw")
 LEVELS = ("intercept", "alpha", "alpha_outer")
@@ -54,12 +54,12 @@ def _parted(plain: str, smooth: str, terms: TermMatrix, dense: Array, sparse: Ar
     return {plain: dense[..., : len(terms.names)], smooth: rest}
 
 
-def in_user_units(problem: Problem, variables: dict[str, Array], centred: bool) -> dict[str, Array]:
+def in_user_units(regression: Regression, variables: dict[str, Array], centred: bool) -> dict[str, Array]:
     """Move the levels to raw X if they are for `centred` X, and part the smooths' coefficients from the rest."""
-    beta, X = variables.get("beta"), problem.design.X
+    beta, X = variables.get("beta"), regression.design.X
     if beta is None or beta.shape[2:] != (X.dense.width,):
         return dict(variables)
-    shift, axes, moved = beta @ problem.moments.x_mean, problem.axes(), {}
+    shift, axes, moved = beta @ regression.moments.x_mean, regression.axes(), {}
     for name in LEVELS if centred else ():
         shape = (len(axes[name][1]),) if name in axes else ()
         if name in variables and variables[name].shape[2:] == shape:
@@ -67,16 +67,16 @@ def in_user_units(problem: Problem, variables: dict[str, Array], centred: bool) 
     sparse_part = variables.get("term_effects", beta[..., :0])
     own = len(X.sparse_mean)
     moved |= _parted("beta", "smooth_coef", X, beta, sparse_part[..., :own])
-    if (noise := problem.design.noise).width:
+    if (noise := regression.design.noise).width:
         moved |= _parted(
             "noise_beta", "noise_smooth_coef", noise, variables.get("noise_beta", beta[..., :0]), sparse_part[..., own:]
         )
     return {name: values for name, values in (variables | moved).items() if name != "term_effects"}
 
 
-def build_tree(problem: Problem, variables: dict[str, Array], stats: dict[str, Array]) -> xr.DataTree:
+def build_tree(regression: Regression, variables: dict[str, Array], stats: dict[str, Array]) -> xr.DataTree:
     """A tree in ArviZ's schema. It takes over the arrays."""
-    design, axes = problem.design, problem.axes()
+    design, axes = regression.design, regression.axes()
     for name, unused in {"nu": np.inf, "skew": 0}.items():  # as the stock programs write errors that have none
         if name in variables and (variables[name] == unused).all():
             del variables[name]
@@ -128,14 +128,14 @@ class _Draws(dict[str, Array]):
         raise InputError(f"The stock equations need {name!r}, which this Stan program does not give. Restore it.")
 
 
-def flat_draws(problem: Problem, posterior: xr.Dataset) -> Draws:
+def flat_draws(regression: Regression, posterior: xr.Dataset) -> Draws:
     count = posterior.sizes["chain"] * posterior.sizes["draw"]
-    draws = _Draws({name: np.zeros((0, count)) for name, (_, labels) in problem.axes().items() if not len(labels)})
+    draws = _Draws({name: np.zeros((0, count)) for name, (_, labels) in regression.axes().items() if not len(labels)})
     draws |= {str(name): draws_last(variable) for name, variable in posterior.items()}
     if "beta" in draws and "smooth_coef" in draws:
         draws["coef"] = np.concatenate([draws["beta"], draws["smooth_coef"]])
-        draws["offset"] = problem.design.X.offset(draws["coef"])
-    if problem.design.noise.width:
+        draws["offset"] = regression.design.X.offset(draws["coef"])
+    if regression.design.noise.width:
         draws["noise_coef"] = np.concatenate([draws["noise_beta"], draws["noise_smooth_coef"]])
     return draws
 

@@ -13,7 +13,7 @@ from pyhedonic.errors import require_choice
 from pyhedonic.inputs import columns
 from pyhedonic.inputs import geometry as geo
 from pyhedonic.inputs.design import Design
-from pyhedonic.problems.base import Draws, Problem
+from pyhedonic.regressions.base import Draws, Regression
 from pyhedonic.results import uninformed
 
 _COORDINATES = {*geo.LONGITUDE, *geo.LATITUDE, "x", "y", "easting", "northing"}
@@ -81,9 +81,9 @@ def _stand_ins(design: Design, location: list[str], unsold: Array) -> pd.DataFra
     return rows.assign(**{location[k]: values for k, values in zip(pair, own.T, strict=True)})
 
 
-def level_terms(problem: Problem, location: list[str], draws: Draws, seed: int) -> Array:
+def level_terms(regression: Regression, location: list[str], draws: Draws, seed: int) -> Array:
     """X beta for the average home, a row an area and a column a draw; NaN where an area's location is unknown."""
-    design, moments, dense, coef = problem.design, problem.moments, problem.design.X.dense, draws["coef"]
+    design, moments, dense, coef = regression.design, regression.moments, regression.design.X.dense, draws["coef"]
     part, size = design.formula.sale.reading(*location), len(design.areas)
     X, rest = np.tile(moments.x_mean, (size, 1)), np.zeros((size, coef.shape[1]))
     if not location:
@@ -105,15 +105,15 @@ def level_terms(problem: Problem, location: list[str], draws: Draws, seed: int) 
     places = pd.concat([design.sales[location].iloc[design.order], stand_ins])
     starts, n = np.r_[0, np.cumsum(moments.n[:-1])].astype(int), moments.n.astype(int).clip(1)
     starts[unsold], effects = len(design.y) + np.arange(len(unsold)), coef[wide]
-    for some in (areas[block] for block in blocks(len(areas), count * (len(placed) + 32), 1 << 22)):
-        rows = places.iloc[(starts[some, None] + np.arange(count) % n[some, None]).ravel()].reset_index(drop=True)
-        rows[own] = homes.iloc[np.tile(np.arange(count), len(some))].reset_index(drop=True)
+    for chosen in (areas[block] for block in blocks(len(areas), count * (len(placed) + 32), 1 << 22)):
+        rows = places.iloc[(starts[chosen, None] + np.arange(count) % n[chosen, None]).ravel()].reset_index(drop=True)
+        rows[own] = homes.iloc[np.tile(np.arange(count), len(chosen))].reset_index(drop=True)
         terms, mean = (
             design.X.on(rows, part),
-            sparse.kron(sparse.eye_array(len(some)), np.full((1, count), 1 / count), "csr"),
+            sparse.kron(sparse.eye_array(len(chosen)), np.full((1, count), 1 / count), "csr"),
         )
-        X[np.ix_(some[inexact[some]], placed)] = (mean @ terms.dense[:])[inexact[some]]
-        rest[some] = mean @ terms.sparse_part(slice(None)) @ effects - terms.sparse_mean @ effects
-        unknown = uninformed.of_terms(problem, draws, terms, terms.weights(slice(None)))
-        rest[some] += uninformed.drawn([replace(own, weights=mean @ own.weights) for own in unknown], seed)
+        X[np.ix_(chosen[inexact[chosen]], placed)] = (mean @ terms.dense[:])[inexact[chosen]]
+        rest[chosen] = mean @ terms.sparse_part(slice(None)) @ effects - terms.sparse_mean @ effects
+        unknown = uninformed.of_terms(regression, draws, terms, terms.weights(slice(None)))
+        rest[chosen] += uninformed.drawn([replace(own, weights=mean @ own.weights) for own in unknown], seed)
     return X @ coef[: dense.width] + rest

@@ -16,7 +16,7 @@ from pyhedonic.algebra.sums import add_by_area
 from pyhedonic.arrays import Array, blocks, run_starts
 from pyhedonic.errors import DataWarning, InputError
 from pyhedonic.inputs.design import Design
-from pyhedonic.problems.base import Draws, Problem
+from pyhedonic.regressions.base import Draws, Regression
 from pyhedonic.results import labels, psis
 from pyhedonic.threads import in_threads
 
@@ -43,7 +43,7 @@ def _smoothed(jobs: Jobs, count: int, draws: int, efficiency: float, also: Calla
         rows, log_lik = job()
         if also:
             also(rows, log_lik)
-        return rows, np.hstack([psis.leave_one_out(log_lik[some], efficiency) for some in blocks(*log_lik.shape)])
+        return rows, np.hstack([psis.leave_one_out(log_lik[block], efficiency) for block in blocks(*log_lik.shape)])
 
     values = np.empty((2, count))
     for rows, part in in_threads(work, jobs):
@@ -71,7 +71,7 @@ def _result(values: Array, dim: str, names: Array, draws: int, in_sample: float)
 
 
 def _in_blocks(log_lik: Array) -> Jobs:
-    return (partial(lambda rows: (rows, log_lik[rows].copy()), rows) for rows in blocks(*log_lik.shape))
+    return (partial(lambda rows: (rows, log_lik[rows]), rows) for rows in blocks(*log_lik.shape))
 
 
 def sold_units(design: Design, depth: int) -> tuple[Array, Array, Array]:
@@ -91,28 +91,28 @@ def _by_unit(design: Design, depth: int, by_area: Array) -> Array:
     return np.add.reduceat(by_area, run_starts(design.areas.units(depth)[0]))
 
 
-def from_equations(problem: Problem, draws: Draws, depth: int | None, efficiency: float) -> Any:
+def from_equations(regression: Regression, draws: Draws, depth: int | None, efficiency: float) -> Any:
     """By sale if `depth` is None, and otherwise by the units at that level."""
-    count, design = len(draws["sigma"]), problem.design
+    count, design = len(draws["sigma"]), regression.design
     # The in-sample density has little Monte Carlo error, and so needs few draws.
     few = {name: values[..., :: max(1, count // 400)].copy() for name, values in draws.items()}
     if depth is None:
 
         def density(rows: Array) -> float:
-            return _in_sample(problem.log_lik(few, rows))
+            return _in_sample(regression.log_lik(few, rows))
 
-        in_sample = sum(in_threads(density, problem.sale_blocks(few)))
-        values = _smoothed(problem.held_out_sales(draws), len(design.y), count, efficiency)
+        in_sample = sum(in_threads(density, regression.sale_blocks(few)))
+        values = _smoothed(regression.held_out_sales(draws), len(design.y), count, efficiency)
         return _result(values, "sale", labels.sale_labels(design), count, in_sample)
     _, sold, names = sold_units(design, depth)
-    (by_area,) = problem.area_totals(few, lambda residual, _, local: [problem.error_log_density(residual, local)])
-    values = _smoothed(_in_blocks(problem.held_out_areas(draws, depth)[sold]), len(sold), count, efficiency)
+    (by_area,) = regression.area_totals(few, lambda residual, _, local: [regression.error_log_density(residual, local)])
+    values = _smoothed(_in_blocks(regression.held_out_areas(draws, depth)[sold]), len(sold), count, efficiency)
     return _result(values, "area", names, count, _in_sample(_by_unit(design, depth, by_area)))
 
 
 def in_order(design: Design, by_sale: Array) -> Iterator[Callable[[], tuple[Array, Array]]]:
     """Jobs for blocks of an array with a row a sale, in order of area."""
-    return (partial(lambda rows: (rows, by_sale[rows]), design.order[some]) for some in blocks(*by_sale.shape))
+    return (partial(lambda rows: (rows, by_sale[rows]), design.order[block]) for block in blocks(*by_sale.shape))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,8 +12,8 @@ from scipy import sparse
 from pyhedonic.arrays import Array, blocks
 from pyhedonic.errors import InputError, suggest
 from pyhedonic.inputs.response import Response
-from pyhedonic.problems.area import AreaProblem
-from pyhedonic.problems.base import Draws, Problem
+from pyhedonic.regressions.area import AreaRegression
+from pyhedonic.regressions.base import Draws, Regression
 from pyhedonic.results import uninformed
 from pyhedonic.results.labels import coordinate, with_chains
 from pyhedonic.results.moves import Change, Move, Step, move_of, require_steps
@@ -25,20 +25,20 @@ _SALES, _CELL, _MOST_CELLS = 50_000, 0.001, 200
 
 def _area_changes(targets: Targets, draws: Draws, move: Move) -> list[Array]:
     """For the start and each change: how far alpha is from the fitted one, by area, with every area moved."""
-    problem, design = targets.problem, targets.problem.design
+    regression, design = targets.regression, targets.regression.design
     if move.variable not in design.formula.area.columns:
         return []
     if targets.new.any():
         raise InputError(f"{move.variable!r} is an area term, and some homes are in new areas. Leave those out.")
-    assert isinstance(problem, AreaProblem)
+    assert isinstance(regression, AreaRegression)
     change, now = Change(design.area_terms, targets.area_table, move), design.area_terms.on(targets.area_table)[:]
     shifts = [change.at(k)[change.group] - now[:, change.columns] for k in range(len(move.labels) + 1)]
-    return [problem.alpha_change(draws, shift, change.columns) for shift in shifts]
+    return [regression.alpha_change(draws, shift, change.columns) for shift in shifts]
 
 
 def stock_effects(draws: Draws, seed: int, targets: Targets, move: Move) -> Array:
     """Percent and value, by change and draw."""
-    problem, design = targets.problem, targets.problem.design
+    regression, design = targets.regression, targets.regression.design
     response, by_area = design.formula.response, _area_changes(targets, draws, move)
     change = Change(design.X, targets.columns, move) if move.variable in design.formula.sale.columns else None
     coef = draws["coef"][change.columns if change else slice(0)]
@@ -48,7 +48,7 @@ def stock_effects(draws: Draws, seed: int, targets: Targets, move: Move) -> Arra
     )
 
     def fresh(terms: Any, rows: Array) -> Array:
-        return uninformed.drawn(uninformed.of_terms(problem, draws, terms, terms.weights(rows)), seed)
+        return uninformed.drawn(uninformed.of_terms(regression, draws, terms, terms.weights(rows)), seed)
 
     def shift(rows: Array, now: Any, setting: int) -> Array:
         """From the terms' columns as they are `now`, or else from the start; one row if all the rows shift alike."""
@@ -69,7 +69,7 @@ def stock_effects(draws: Draws, seed: int, targets: Targets, move: Move) -> Arra
         start = targets.values(draws, rows, seed)
         if move.levels:
             start += shift(rows, before.uncentred(rows) if before else None, 0)
-        start, slope = problem.flooded(start, draws, targets.exposure[rows])
+        start, slope = regression.flooded(start, draws, targets.exposure[rows])
         price = response.invert(start)
         total, sums = price.sum(axis=0), []
         for setting in range(1, len(move.labels) + 1):
@@ -90,14 +90,14 @@ def marginal_effects(
     others: Sequence[str],
 ) -> xr.Dataset:  # fmt: skip
     """`others` are the columns that the model reads beyond the formula's."""
-    design = targets.problem.design
+    design = targets.regression.design
     design.formula.response.require_invertible()
     known = list(dict.fromkeys([*design.formula.sale.columns, *design.formula.area.columns, *others]))
     names = list(dict.fromkeys(names))
     for name in names:
-        if name in targets.problem.bands:
+        if name in targets.regression.bands:
             raise InputError(f"{name!r} is a flooded share. Its effect comes from ph.flood.losses or ph.flood.curves.")
-        if name in design.areas.levels and (targets.problem.latent_effects or design.area_terms.names):
+        if name in design.areas.levels and (targets.regression.latent_effects or design.area_terms.names):
             raise InputError(
                 f"{name!r} names the areas, which differ by more than terms. Compare them by fit.area_table()."
             )
@@ -134,16 +134,16 @@ def _mean_percent(response: Response, change: Change, k: int, weight: Array, coe
     return np.sum([size[rows] @ response.percent(means[rows] @ coef) for rows in blocks(len(size), coef.shape[1])], 0)
 
 
-def quoted_percents(problem: Problem, draws: Draws) -> dict[str, tuple[Array, str, str]]:
+def quoted_percents(regression: Regression, draws: Draws) -> dict[str, tuple[Array, str, str]]:
     """For the summary's rows: draws of the percent, its step, and the column that moves.
 
     A column with spillovers, or one that cannot be moved, has none.
     """
-    design, found = problem.design, {}
+    design, found = regression.design, {}
     sales = design.sales.iloc[design.order[:: -(-len(design.y) // _SALES)]]
     sides = {
         "beta": (design.X, sales, np.ones(len(sales)), draws["coef"], design.formula.area),
-        "gamma": (design.area_terms, design.areas.table, problem.moments.n, draws.get("gamma"), design.formula.sale),
+        "gamma": (design.area_terms, design.areas.table, regression.moments.n, draws.get("gamma"), design.formula.sale),
     }
     for name, (terms, table, weight, coef, other) in sides.items():
         for variable in (v for v in terms.part.columns if v not in other.columns):
@@ -153,7 +153,7 @@ def quoted_percents(problem: Problem, draws: Draws) -> dict[str, tuple[Array, st
                 if not any(move.rows):
                     continue
                 change = Change(terms, table, move)
-                if coef is None or (name == "gamma" and problem.spills[change.columns].any()):
+                if coef is None or (name == "gamma" and regression.spills[change.columns].any()):
                     continue
                 by_group = np.bincount(change.group, weight)
                 for k, row in ((k, row) for k, row in enumerate(move.rows) if row):

@@ -58,7 +58,7 @@ class Change:
         self.group = np.arange(len(rows))
         if move.levels:
             others = [name for name in part.columns if name != move.variable]
-            self.group = rows.groupby(others, observed=True).ngroup().to_numpy() if others else 0 * self.group
+            self.group = rows.groupby(others or np.zeros(len(rows)), observed=True).ngroup().to_numpy()
             rows = rows.iloc[np.unique(self.group, return_index=True)[1]]
         self.groups = len(rows)
         require_within("sales", len(rows) * len(move.labels))

@@ -11,8 +11,8 @@ import pandas as pd
 from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, StanError
 from pyhedonic.limits import require_within
-from pyhedonic.problems.base import Problem, Sales
-from pyhedonic.problems.own_columns import column_inputs
+from pyhedonic.regressions.base import Regression, Sales
+from pyhedonic.regressions.own_columns import column_inputs
 from pyhedonic.results import dic, loo
 from pyhedonic.stan import standalone
 from pyhedonic.stan.program import Program
@@ -68,19 +68,21 @@ class OwnProgram:
     def count(self) -> int:
         return int(next(iter(self.parameters.values())).shape[-1])
 
-    def data(self, problem: Problem, sales: Sales, rows: Array, wanted: str = "") -> dict[str, Any]:
+    def data(self, regression: Regression, sales: Sales, rows: Array, wanted: str = "") -> dict[str, Any]:
         declared = self.program.inputs
-        by_row = problem.row_inputs(sales, rows, self.program.takes_centred_X)
+        by_row = regression.row_inputs(sales, rows, self.program.takes_centred_X)
         data = {name: value() for name, value in by_row.items() if name in declared}
-        data |= column_inputs(self.columns, declared, problem.design.sales, sales.table.iloc[rows])
+        data |= column_inputs(self.columns, declared, regression.design.sales, sales.table.iloc[rows])
         return data | self.inputs | {"keep_log_lik": int(wanted == "log_lik"), "keep_y_rep": int(wanted == "y_rep")}
 
-    def by_row(self, name: str, problem: Problem, sales: Sales, rows: Array, seed: int = 0, digits: int = 17) -> Array:
+    def by_row(
+        self, name: str, regression: Regression, sales: Sales, rows: Array, seed: int = 0, digits: int = 17
+    ) -> Array:
         """A generated quantity, a row for each of the `rows` and a column a draw."""
         padded = np.resize(rows, max(len(rows), 2))  # so that y has a spread
-        data = self.data(problem, sales, padded, name)
+        data = self.data(regression, sales, padded, name)
         if name == "y_rep" and "y" in data and sales.y is None:
-            data["y"] = np.resize([problem.design.y.min(), problem.design.y.max()], len(padded))
+            data["y"] = np.resize([regression.design.y.min(), regression.design.y.max()], len(padded))
         values = standalone.generate(self.program, data, self.parameters, [name], seed, digits).get(name, np.zeros(0))
         if values.shape != (len(padded), self.count):
             raise StanError(f"The program's {name} does not have one value a row. Declare it as {_MEANINGS[name]}.")
@@ -90,20 +92,20 @@ class OwnProgram:
             )
         return values[: len(rows)]
 
-    def is_rowwise(self, problem: Problem) -> bool:
+    def is_rowwise(self, regression: Regression) -> bool:
         """Whether a row's log_lik is the same among any other rows, and its y_rep whatever those are and sold for."""
-        one, fitted, rows = self.draws(slice(1)), problem.fitted_sales, np.arange(len(problem.design.y))
+        one, fitted, rows = self.draws(slice(1)), regression.fitted_sales, np.arange(len(regression.design.y))
         try:
             if "log_lik" in self.outputs:
-                few = np.argsort(problem.design.y)[[-1, len(rows) // 2, 0]]
-                whole, alone = (one.by_row("log_lik", problem, fitted, some) for some in (rows, few))
+                few = np.argsort(regression.design.y)[[-1, len(rows) // 2, 0]]
+                whole, alone = (one.by_row("log_lik", regression, fitted, chosen) for chosen in (rows, few))
                 if not np.allclose(whole[few], alone, rtol=1e-7):
                     return False
             if "y_rep" in self.outputs:
                 unsold = replace(fitted, y=None)
-                one.by_row("y_rep", problem, unsold, rows[:2])
-                among_all = one.by_row("y_rep", problem, fitted, rows)
-                among_like = one.by_row("y_rep", problem, unsold, np.minimum(rows, 2))
+                one.by_row("y_rep", regression, unsold, rows[:2])
+                among_all = one.by_row("y_rep", regression, fitted, rows)
+                among_like = one.by_row("y_rep", regression, unsold, np.minimum(rows, 2))
                 return bool(np.allclose(among_all[:3], among_like[:3], rtol=1e-9))
         except StanError:  # as when `data` holds a value for each sale
             return False
@@ -114,23 +116,25 @@ class OwnProgram:
         least = cores() if len(rows) * self.count > _CELLS // 16 else 1
         return np.array_split(rows, min(len(rows), max(least, -(-len(rows) * self.count // _CELLS))))
 
-    def for_fitted(self, name: str, problem: Problem, seed: int = 0) -> Iterator[Callable[[], tuple[Array, Array]]]:
+    def for_fitted(
+        self, name: str, regression: Regression, seed: int = 0
+    ) -> Iterator[Callable[[], tuple[Array, Array]]]:
         """Jobs that each give some of the sales, in order of area, and their values of a generated quantity."""
-        order = problem.design.order
+        order = regression.design.order
 
         def job(rows: Array) -> tuple[Array, Array]:
-            return rows, self.by_row(name, problem, problem.fitted_sales, rows, seed + int(rows[0]), 9)
+            return rows, self.by_row(name, regression, regression.fitted_sales, rows, seed + int(rows[0]), 9)
 
-        if len(pieces := self.pieces(order)) > 1 and self.is_rowwise(problem):
+        if len(pieces := self.pieces(order)) > 1 and self.is_rowwise(regression):
             return (partial(job, rows) for rows in pieces)
         require_within("values in one result", len(order) * self.count)
-        return loo.in_order(problem.design, job(np.arange(len(order)))[1])
+        return loo.in_order(regression.design, job(np.arange(len(order)))[1])
 
-    def deviances_at_means(self, problem: Problem) -> dict[str, Array]:
+    def deviances_at_means(self, regression: Regression) -> dict[str, Array]:
         """At each of `dic.means` of the parameters."""
         means = replace(self, parameters={name: dic.means(values) for name, values in self.parameters.items()})
-        rows, wanted = np.arange(len(problem.design.y)), ["log_lik", "log_effects"]
-        data = self.data(problem, problem.fitted_sales, rows, "log_lik")
+        rows, wanted = np.arange(len(regression.design.y)), ["log_lik", "log_effects"]
+        data = self.data(regression, regression.fitted_sales, rows, "log_lik")
         try:
             first, second = (standalone.generate(self.program, data, means.parameters, wanted, s, 12) for s in (0, 1))
         except StanError as error:

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from pyhedonic.arrays import Array
-from pyhedonic.errors import InputError, some
+from pyhedonic.errors import InputError, listing
 from pyhedonic.limits import require_within
-from pyhedonic.problems.base import Draws, Problem, Sales
+from pyhedonic.regressions.base import Draws, Regression, Sales
 from pyhedonic.results.moves import Move
 from pyhedonic.results.own import OwnProgram, require_free
 from pyhedonic.results.summary import tails
@@ -19,11 +19,11 @@ from pyhedonic.threads import in_threads
 class Replicator:
     """Draws of y for any rows. `seed` is for their noise, and `shared_seed` for levels that no sale informed."""
 
-    def __init__(self, own: OwnProgram, problem: Problem, draws: Draws, seed: int, shared_seed: int) -> None:
-        self.own, self.problem, self.draws, self.seeds = own, problem, draws, (seed, shared_seed)
-        self.response = problem.design.formula.response
+    def __init__(self, own: OwnProgram, regression: Regression, draws: Draws, seed: int, shared_seed: int) -> None:
+        self.own, self.regression, self.draws, self.seeds = own, regression, draws, (seed, shared_seed)
+        self.response = regression.design.formula.response
         self.response.require_invertible()
-        if not own.is_rowwise(problem):
+        if not own.is_rowwise(regression):
             raise InputError(
                 "The program's y_rep or log_lik for a row depends on the other rows, so it cannot value new ones. Pass "
                 "per-sale inputs by `columns`, and constants such as a column's mean by `data`, not from transformed "
@@ -33,14 +33,14 @@ class Replicator:
     def of(self, targets: Targets) -> Callable[[Array], Array]:
         if targets.new.any():
             new = targets.rows[targets.new].iloc[:, -1].unique()
-            raise InputError(f"The Stan program has no effect for the areas {some(new)}. Fit with them in `areas`.")
+            raise InputError(f"The Stan program has no effect for the areas {listing(new)}. Fit with them in `areas`.")
         if targets.changes_areas:
             raise InputError("Other values of the area terms rest on the stock area equation: see same_equations=True.")
         sales = Sales(targets.table, targets.X, targets.noise, targets.units[:, -1], None, targets.exposure)
 
         def replicate(rows: Array) -> Array:
             seed = int(np.random.SeedSequence([self.seeds[0], rows[0]]).generate_state(1)[0] >> 1)
-            y = self.own.by_row("y_rep", self.problem, sales, rows, seed, 12)
+            y = self.own.by_row("y_rep", self.regression, sales, rows, seed, 12)
             y += targets.fresh(self.draws, rows, self.seeds[1])
             centre, farthest = np.median(y, axis=1, keepdims=True), self.response.farthest
             return y.clip(centre - farthest, centre + farthest, out=y)
@@ -62,7 +62,7 @@ class Replicator:
 
     def effects(self, targets: Targets, move: Move) -> Array:
         """Percent and value, by change and draw. Each setting has the same random numbers, so the noise cancels."""
-        design, count = self.problem.design, len(targets.table)
+        design, count = self.regression.design, len(targets.table)
         if move.variable in design.formula.area.columns:
             raise InputError(
                 f"The effect of {move.variable!r} rests on the stock area equation: see same_equations=True."
@@ -73,7 +73,7 @@ class Replicator:
         tables = (
             targets.table.assign(**{move.variable: moved.array[k : k + count]}) for k in range(0, len(moved), count)
         )
-        start, *others = (self.of(Targets(self.problem, table, None)) for table in tables)
+        start, *others = (self.of(Targets(self.regression, table, None)) for table in tables)
 
         def totals(rows: Array) -> Array:
             before = start(rows)

@@ -17,7 +17,8 @@ def _fit_pareto(excess: Array) -> tuple[Array, Array]:
     theta = 1 / excess[:, -1:] + (1 - np.sqrt(points / (np.arange(points) + 0.5))) / (3 * quartile)
     # Single precision is enough for the grid's weights, and this is where the time goes.
     grid = np.einsum("ng,nt->ngt", (-theta * quartile).astype(np.float32), (excess / quartile).astype(np.float32))
-    shapes = np.log1p(grid, out=grid).mean(axis=2).astype(float)
+    grid += 1  # NumPy vectorises log, and not log1p
+    shapes = np.log(grid, out=grid).sum(axis=2).astype(float) / count
     profile = np.nan_to_num(count * (np.log(-theta / shapes) - shapes - 1), nan=-np.inf, posinf=-np.inf)
     best = np.sum(theta * special.softmax(profile, axis=1), axis=1)
     shape = np.log1p(-best[:, None] * excess).mean(axis=1)
@@ -27,13 +28,16 @@ def _fit_pareto(excess: Array) -> tuple[Array, Array]:
 def leave_one_out(log_lik: Array, efficiency: float) -> Array:
     """For each row of log-likelihoods by draw: the LOO log density and Pareto k.
 
-    `efficiency` is the effective sample size over the number of draws. The input is overwritten.
+    `efficiency` is the effective sample size over the number of draws.
     """
     draws = log_lik.shape[1]
     length = int(3 * np.sqrt(draws / efficiency) if draws * efficiency > 225 else draws / 5)
-    log_lik.partition(length, axis=1)
-    lowest = log_lik[:, : length + 1].min(axis=1)
-    tail = np.sort(log_lik[:, : length + 1], axis=1)[:, ::-1] - lowest[:, None]
+    # The log ratios, up to 0. Single precision is then enough, and several times faster.
+    lowest = log_lik.min(axis=1)
+    with np.errstate(all="ignore"):
+        log_ratios = np.subtract(lowest[:, None], log_lik, out=np.empty(log_lik.shape, np.float32))
+    log_ratios.partition(draws - length - 1, axis=1)
+    tail = -np.sort(log_ratios[:, -length - 1 :], axis=1).astype(float)
     with np.errstate(all="ignore"):
         ratios = np.exp(-tail)
         cutoff, raw = ratios[:, :1], ratios[:, 1:]
@@ -42,8 +46,7 @@ def leave_one_out(log_lik: Array, efficiency: float) -> Array:
         smoothed = np.minimum(cutoff + (scale / k)[:, None] * np.expm1(np.outer(k, odds)), 1)
         fitted = np.isfinite(k) & (smoothed > 0).all(axis=1)
         log_smoothed = np.where(fitted[:, None], np.log(smoothed), -tail[:, 1:])
-    others = np.subtract(lowest[:, None], log_lik, out=log_lik)
-    body = np.exp(others, out=others)[:, length:].sum(axis=1)
+    body = np.exp(log_ratios, out=log_ratios)[:, :-length].sum(axis=1)
     # Outside the tail, weight times likelihood is the same for every draw.
     weighted = np.log(draws - length + np.exp(np.minimum(log_smoothed + tail[:, 1:], 700)).sum(axis=1))
     held_out = lowest + weighted - np.log(body + np.exp(log_smoothed).sum(axis=1))

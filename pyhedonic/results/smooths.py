@@ -14,7 +14,7 @@ from pyhedonic.inputs.fitted_smooths import PooledSmooth, Smooth
 from pyhedonic.inputs.formula import Part
 from pyhedonic.inputs.terms import TermMatrix
 from pyhedonic.limits import require_within
-from pyhedonic.problems.base import NOISE_PREFIX, Draws, Problem
+from pyhedonic.regressions.base import NOISE_PREFIX, Draws, Regression
 from pyhedonic.results import uninformed
 from pyhedonic.results.labels import coordinate, row_labels, with_chains
 
@@ -26,7 +26,7 @@ _GRID = {1: 100, 2: 40, 3: 12}
 class FittedTerm:
     """One smooth of the formula or, after `NOISE_PREFIX`, of the noise formula; with its covariates and its draws."""
 
-    problem: Problem
+    regression: Regression
     draws: Draws
     terms: TermMatrix
     smooth: Smooth
@@ -35,13 +35,13 @@ class FittedTerm:
     prefix: str
 
     @classmethod
-    def named(cls, problem: Problem, draws: Draws, term: str) -> FittedTerm:
+    def named(cls, regression: Regression, draws: Draws, term: str) -> FittedTerm:
         marked, _, rest = term.partition(":")
         is_noise = marked.strip() == "noise"
-        terms, coef = (problem.design.noise, "noise_coef") if is_noise else (problem.design.X, "coef")
+        terms, coef = (regression.design.noise, "noise_coef") if is_noise else (regression.design.X, "coef")
         k = terms.position_of(rest if is_noise else term)
         own = terms.smooths[k], terms.covariates[k], draws[coef][terms.spans[k]]
-        return cls(problem, draws, terms, *own, NOISE_PREFIX if is_noise else "")
+        return cls(regression, draws, terms, *own, NOISE_PREFIX if is_noise else "")
 
     @property
     def has_slopes(self) -> bool:
@@ -60,7 +60,7 @@ class FittedTerm:
 
     def grid(self) -> Array:
         """Each level, period or month, and numbers over their range. A slope's number is 1 above its centre."""
-        self.problem.design.require_sales()
+        self.regression.design.require_sales()
         state, seen = self.smooth.state, self.seen
         if state["kind"] == "levels":
             levels = np.unique(seen[:, : len(state["groups"])], axis=0)
@@ -81,13 +81,13 @@ class FittedTerm:
         return np.column_stack([axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")]).astype(float)
 
 
-def names(problem: Problem) -> list[str]:
-    design = problem.design
+def names(regression: Regression) -> list[str]:
+    design = regression.design
     return [smooth.name for smooth in design.X.smooths] + [NOISE_PREFIX + s.name for s in design.noise.smooths]
 
 
 def contribution(term: FittedTerm, posterior: xr.Dataset, at: pd.DataFrame | None, seed: int) -> xr.DataArray:
-    design, smooth, coords = term.problem.design, term.smooth, {}
+    design, smooth, coords = term.regression.design, term.smooth, {}
     if at is None:
         points = term.grid()
         labels, shown = np.arange(len(points)), smooth.arguments[: points.shape[1] - term.has_slopes]
@@ -101,6 +101,6 @@ def contribution(term: FittedTerm, posterior: xr.Dataset, at: pd.DataFrame | Non
     values = term.on_grid(points, term.coef) if at is None else term.values(points, term.coef)
     if isinstance(smooth, PooledSmooth):
         values += uninformed.drawn(
-            uninformed.of_smooth(term.problem, term.draws, smooth, smooth.kind.columns(points), term.prefix), seed
+            uninformed.of_smooth(term.regression, term.draws, smooth, smooth.kind.columns(points), term.prefix), seed
         )
     return with_chains(values, posterior, point=labels).assign_coords(coords).rename(term.prefix + smooth.name)

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 
 from pyhedonic.arrays import Array, blocks
-from pyhedonic.errors import InputError, some
+from pyhedonic.errors import InputError, listing
 from pyhedonic.inputs import areas as area_input
 from pyhedonic.inputs import columns, ids
 from pyhedonic.inputs.design import checked_rows
 from pyhedonic.inputs.pooled import Weights
 from pyhedonic.inputs.terms import TermMatrix
 from pyhedonic.limits import require_within
-from pyhedonic.problems.area import AreaProblem
-from pyhedonic.problems.base import NOISE_PREFIX, Draws, Problem
+from pyhedonic.regressions.area import AreaRegression
+from pyhedonic.regressions.base import NOISE_PREFIX, Draws, Regression
 from pyhedonic.results import triage, uninformed
 from pyhedonic.threads import in_threads
 
@@ -35,7 +35,7 @@ def _beyond(fitted: TermMatrix, seen: pd.DataFrame, new: TermMatrix, rows: pd.Da
         splines = expression.calls("s", "te", "ti")
         dates = [expression.column(node) for call in splines for node in call.args]
         numbers = [
-            name for name in names if name not in groups and seen[name].dtype.kind in "if" + "M" * (name in dates)
+            name for name in names if name not in groups and seen[name].dtype.kind in ("ifM" if name in dates else "if")
         ]
         own, pooled = (
             {name: outside(rows[name], seen[name]) for name in numbers},
@@ -67,10 +67,10 @@ class Targets:
     """
 
     def __init__(
-        self, problem: Problem, table: pd.DataFrame, areas: pd.DataFrame | None, needs_exposure: bool = True,
+        self, regression: Regression, table: pd.DataFrame, areas: pd.DataFrame | None, needs_exposure: bool = True,
         as_of: Any = None,
     ) -> None:  # fmt: skip
-        self.problem, design = problem, problem.design
+        self.regression, design = regression, regression.design
         levels, what, needed = design.areas.levels, "rows to value", [*design.formula.area.columns, *design.borrowed]
         table, given = triage.dated(design, table, as_of), None
         self._set_by_date = [] if as_of is None else triage.time_columns(design)
@@ -84,7 +84,7 @@ class Targets:
         self.table, outside = area_input.placed(table, levels, [design.areas, *filter(None, [given])])
         columns.refuse({area_input.OUTSIDE: outside} if outside.any() else {}, table.index, what)
         self.rows = columns.complete(self.table, levels, what, ids=levels)
-        self.exposure = problem.exposure_of(table, what) if needs_exposure else np.zeros((len(table), 0))
+        self.exposure = regression.exposure_of(table, what) if needs_exposure else np.zeros((len(table), 0))
         self.units = design.areas.locate(self.rows)
         self.new = self.units[:, -1] < 0
         self._terms = np.zeros((len(table), design.Z.shape[1]))
@@ -107,7 +107,7 @@ class Targets:
 
     def _area_terms(self, table: pd.DataFrame, rows: Array, which: Array) -> Array:
         """The centred terms of some areas. `which` says which of those each of the `rows` is in."""
-        design = self.problem.design
+        design = self.regression.design
         design.area_terms.require_rowwise(design.areas.table)
         described = checked_rows(table, design.formula.area, design.areas.table, "areas")
         terms = design.area_terms.on(described)
@@ -117,7 +117,7 @@ class Targets:
 
     def _describe_new_areas(self, given: area_input.Areas | None) -> pd.DataFrame | None:
         """Work out their terms, and give the area's columns for each row that is in one."""
-        design, strangers = self.problem.design, self.table[self.new]
+        design, strangers = self.regression.design, self.table[self.new]
         levels, needed = design.areas.levels, list(design.areas.table.columns)
         unknown = strangers[levels[-1]].unique()
         if design.W is not None:
@@ -128,7 +128,7 @@ class Targets:
         if not needed:
             return None
         if given is None and not set(needed) <= set(strangers.columns):
-            raise InputError(f"The areas {some(unknown)} are new, and need {some(needed)}. Pass them in `areas`.")
+            raise InputError(f"The areas {listing(unknown)} are new, and need {listing(needed)}. Pass them in `areas`.")
         given = given or area_input.from_rows(strangers, levels, needed, design.areas.table)
         position = given.locate(strangers)[:, -1]
         if (position < 0).any():
@@ -139,14 +139,14 @@ class Targets:
 
     def _changes(self, given: area_input.Areas, rounding: float) -> tuple[pd.DataFrame, Array, columns.Faults]:
         """The fitted areas among these, their positions, and by column which have other values. A gap is no change."""
-        fitted, position = self.problem.design.areas, self.problem.design.areas.locate(given.paths)[:, -1]
+        fitted, position = self.regression.design.areas, self.regression.design.areas.locate(given.paths)[:, -1]
         table, position = given.table[position >= 0], position[position >= 0]
         changed = {name: columns.differing(table[name], fitted.table[name].iloc[position], rounding) for name in table}
         return table, position, {name: where for name, where in changed.items() if where.any()}
 
     def _change_fitted_areas(self, given: area_input.Areas | None) -> None:
         """Take other values of the area terms from `areas` or, failing that, from the rows."""
-        design, known = self.problem.design, ~self.new
+        design, known = self.regression.design, ~self.new
         fitted, carried = design.areas.table, [name for name in design.carried if name in self.table]
         changed: columns.Faults = {}
         if carried and known.any():
@@ -160,10 +160,10 @@ class Targets:
                         raise InputError(
                             f"The rows and `areas` give different values of {name!r}. Drop it from the rows."
                         )
-            elif changed and self.problem.spills.any():
+            elif changed and self.regression.spills.any():
                 raise InputError(
-                    f"The rows have other values of {some(changed)} than their areas had when fitted. A change spills "
-                    "over to other areas, so pass it in `areas`, or drop that column from the rows."
+                    f"The rows have other values of {listing(changed)} than their areas had when fitted. A change "
+                    "spills over to other areas, so pass it in `areas`, or drop that column from the rows."
                 )
         if given is not None:
             table, position, changed = self._changes(given, 0)
@@ -183,8 +183,8 @@ class Targets:
         if not len(moved):
             return draws["alpha"]
         if self._alpha[0] is not draws:
-            assert isinstance(self.problem, AreaProblem)
-            self._alpha = draws, draws["alpha"] + self.problem.alpha_change(draws, self._shift[:, moved], moved)
+            assert isinstance(self.regression, AreaRegression)
+            self._alpha = draws, draws["alpha"] + self.regression.alpha_change(draws, self._shift[:, moved], moved)
         return self._alpha[1]
 
     @property
@@ -193,7 +193,7 @@ class Targets:
 
     def checked(self, name: str) -> pd.Series:
         """A column, as the kind that was fitted."""
-        return columns.complete(self.table, [name], "rows to value", like=self.problem.design.known)[name]
+        return columns.complete(self.table, [name], "rows to value", like=self.regression.design.known)[name]
 
     def labelled(self, prices: Array) -> pd.DataFrame:
         """The result of `Fit.predict`, from the median, the interval's ends and any mean."""
@@ -204,18 +204,18 @@ class Targets:
     @property
     def status(self) -> Array:
         """For each row, "ok" or the columns in which it lies beyond the fitted sales."""
-        design, above = self.problem.design, self.exposure > self.problem.most_exposure
+        design, above = self.regression.design, self.exposure > self.regression.most_exposure
         faults = _beyond(design.X, design.known, self.X, self.columns) | self._area_faults
         for fault, rows in _beyond(design.noise, design.known, self.noise, self.columns).items():
             faults[fault] = faults.get(fault, False) | rows
-        faults |= {f"{band} is out of range": rows for band, rows in zip(self.problem.bands, above.T, strict=True)}
+        faults |= {f"{band} is out of range": rows for band, rows in zip(self.regression.bands, above.T, strict=True)}
         for name in self._set_by_date:  # the user chose that date, and its distance from the sales is in the interval
             faults.pop(f"{name} is out of range", None)
         return triage.joined(faults, np.full(len(self.table), "ok", dtype=object))
 
     def map[R](self, work: Callable[[Array], R], draws: Draws) -> Iterator[tuple[Array, R]]:
         """Work on blocks of rows, with the rows of an area kept together."""
-        keys = [pd.factorize(self.rows[level])[0] for level in reversed(self.problem.design.areas.levels)]
+        keys = [pd.factorize(self.rows[level])[0] for level in reversed(self.regression.design.areas.levels)]
         order = np.lexsort(keys)
         self._effects(draws)  # once, before the threads need it
         pieces = [order[block] for block in blocks(len(order), len(draws["sigma"]) + self.X.dense.width)]
@@ -231,16 +231,16 @@ class Targets:
             value += self._effects(draws)[units[:, -1]]
         else:
             value[~new] += self._effects(draws)[units[~new, -1]]
-            value[new] += self.problem.effects_elsewhere(draws, units[new], self._terms[rows[new]])[0]
+            value[new] += self.regression.effects_elsewhere(draws, units[new], self._terms[rows[new]])[0]
         return value
 
     def _unknown(self, draws: Draws, rows: Array, weights: dict[str, Weights]) -> list[uninformed.Effects]:
-        unknown, levels, units = [], self.problem.design.areas.levels, self.units[rows]
+        unknown, levels, units = [], self.regression.design.areas.levels, self.units[rows]
         if self.new[rows].any():
-            variances = self.problem.effects_elsewhere(draws, units[:0], self._terms[:0])[1]
+            variances = self.regression.effects_elsewhere(draws, units[:0], self._terms[:0])[1]
             paths = self.rows.iloc[rows]
             unknown = [uninformed.of_areas(paths[levels[: k + 1]], units[:, k] < 0, v) for k, v in enumerate(variances)]
-        return unknown + uninformed.of_terms(self.problem, draws, self.X, weights)
+        return unknown + uninformed.of_terms(self.regression, draws, self.X, weights)
 
     def moments(self, draws: Draws, rows: Array) -> tuple[Array, Array]:
         """The undiscounted value by row and draw, and the variance that unknown effects add to it."""
@@ -252,9 +252,9 @@ class Targets:
 
     def spread(self, draws: Draws, rows: Array, seed: int) -> Array | float:
         """Each row's scale of errors, over sigma."""
-        if (log_spread := self.problem.log_spread(draws, self.noise, rows)) is None:
+        if (log_spread := self.regression.log_spread(draws, self.noise, rows)) is None:
             return 1.0
-        unknown = uninformed.of_terms(self.problem, draws, self.noise, self.noise.weights(rows), NOISE_PREFIX)
+        unknown = uninformed.of_terms(self.regression, draws, self.noise, self.noise.weights(rows), NOISE_PREFIX)
         return np.exp(log_spread + uninformed.drawn(unknown, seed))
 
     def values(self, draws: Draws, rows: Array, seed: int) -> Array:

@@ -15,7 +15,7 @@ from pyhedonic.inputs import geometry as geo
 from pyhedonic.inputs.design import Design
 from pyhedonic.inputs.formulaic_compat import unwrapped
 from pyhedonic.inputs.terms import TermMatrix
-from pyhedonic.problems.base import Problem
+from pyhedonic.regressions.base import Regression
 
 WHAT = "rows to value"
 _FARTHEST = pd.Timedelta(days=20 * 366)
@@ -31,7 +31,9 @@ def time_columns(design: Design, needed: bool = True) -> list[str]:
         for name in expression.columns(node)
     ]
     dates = [name for name in design.formula.sale_columns if design.known[name].dtype.kind == "M"]
-    if not (names := names or dates * (len(dates) == 1)) and needed:
+    if not names and len(dates) == 1:
+        names = dates
+    if not names and needed:
         raise InputError("This needs a fit that follows the market. Add trend(date) to its formula.")
     return list(dict.fromkeys(names))
 
@@ -103,7 +105,9 @@ class Triage:
 
     def _check_terms(self, terms: TermMatrix, known: pd.DataFrame) -> None:
         for expression in (e for e in terms.part.expressions if set(e.columns()) <= set(self.gaps)):
-            nodes = [*expression.arithmetic(), *[expression.tree] * (expression.text in terms.coder.levels)]
+            nodes = list(expression.arithmetic())
+            if expression.text in terms.coder.levels:
+                nodes.append(expression.tree)
             for node in nodes:
                 if not (rows := self.whole(names := expression.columns(node))).any():
                     continue
@@ -138,9 +142,9 @@ class Triage:
         self.add(levels[-1], "has a new level", new)
 
     @classmethod
-    def of(cls, problem: Problem, table: pd.DataFrame, areas: pd.DataFrame | None, others: Any = ()) -> Triage:
+    def of(cls, regression: Regression, table: pd.DataFrame, areas: pd.DataFrame | None, others: Any = ()) -> Triage:
         """`table` is `dated`. `others` are columns that the model reads beyond the formula's."""
-        design, known = problem.design, problem.design.known
+        design, known = regression.design, regression.design.known
         names = [name for name in dict.fromkeys([*design.formula.sale_columns, *others]) if name not in design.borrowed]
         found = cls(table.copy(deep=False))
         found._check_areas(design, areas)
@@ -149,8 +153,8 @@ class Triage:
             found.convert(name, known[name])
         for k, most in zip(geo.degree_order(names, affixed=True) or (), (360, 90), strict=False):
             found.add(names[k], "is out of range", found.table[names[k]].abs() > most)
-        for band in problem.bands:
-            found.add(band, "is out of range", ~problem.admits(band, found.table[band].to_numpy(dtype=float)))
+        for band in regression.bands:
+            found.add(band, "is out of range", ~regression.admits(band, found.table[band].to_numpy(dtype=float)))
         for terms in (design.X, design.noise):
             found._check_terms(terms, known)
         return found

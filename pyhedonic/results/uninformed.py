@@ -14,7 +14,7 @@ from pyhedonic.inputs import ids
 from pyhedonic.inputs.fitted_smooths import PooledSmooth
 from pyhedonic.inputs.pooled import Weights
 from pyhedonic.inputs.terms import TermMatrix
-from pyhedonic.problems.base import Draws, Problem
+from pyhedonic.regressions.base import Draws, Regression
 
 
 @dataclass(frozen=True)
@@ -36,21 +36,21 @@ def of_areas(paths: pd.DataFrame, new: Array, variance: Array) -> Effects:
     return Effects(weights, variance, names)
 
 
-def of_smooth(problem: Problem, draws: Draws, smooth: PooledSmooth, own: Weights, prefix: str) -> list[Effects]:
+def of_smooth(regression: Regression, draws: Draws, smooth: PooledSmooth, own: Weights, prefix: str) -> list[Effects]:
     found = []
     for scale, entries in smooth.uninformed(own).items():
         keys, which = np.unique(entries.key, return_inverse=True)
         weights = sparse.csr_array((entries.weight, (entries.row, which)), shape=(own[0].shape[0], len(keys)))
         names = partial(lambda scale, keys: [f"{prefix}{scale} {key}" for key in keys], scale, keys)
-        found.append(Effects(weights, draws["smooth_sd"][list(problem.scales).index(prefix + scale)] ** 2, names))
+        found.append(Effects(weights, draws["smooth_sd"][list(regression.scales).index(prefix + scale)] ** 2, names))
     return found
 
 
 def of_terms(
-    problem: Problem, draws: Draws, terms: TermMatrix, weights: dict[str, Weights], prefix: str = ""
+    regression: Regression, draws: Draws, terms: TermMatrix, weights: dict[str, Weights], prefix: str = ""
 ) -> list[Effects]:
     return [
-        own for smooth, _ in terms.pooled for own in of_smooth(problem, draws, smooth, weights[smooth.name], prefix)
+        own for smooth, _ in terms.pooled for own in of_smooth(regression, draws, smooth, weights[smooth.name], prefix)
     ]
 
 

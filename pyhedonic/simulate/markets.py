@@ -17,8 +17,8 @@ from pyhedonic.inputs.terms import TermMatrix
 from pyhedonic.inputs.weights import Weights
 from pyhedonic.limits import require_within
 from pyhedonic.prepare import lattice_hexagons
-from pyhedonic.problems.area import AreaProblem
-from pyhedonic.problems.base import NOISE_PREFIX
+from pyhedonic.regressions.area import AreaRegression
+from pyhedonic.regressions.base import NOISE_PREFIX
 from pyhedonic.zoo.base import AreaModel
 from pyhedonic.zoo.flood import Flood
 
@@ -102,32 +102,36 @@ def market(
     if terms or model.noise:
         rows["date"] = pd.Timestamp("2015-01-01") + pd.to_timedelta(rng.integers(1826, size=sales), "D")
         rows[["x", "y"]] = _places(table.geometry.to_numpy()[rows["area"] - 1], rng)
-    formula = f"log(price) ~ {' + '.join(filter(None, [*x, terms])) or 1}" + f" | {' + '.join(z)}" * bool(z)
+    formula = f"log(price) ~ {' + '.join(filter(None, [*x, terms])) or 1}"
+    if z:
+        formula += f" | {' + '.join(z)}"
 
     layout = design.build(
         formula, rows, table, "area", needs_graph=model.needs_graph, noise=model.noise, weights=weights
     )
-    problem = model.unselected().bind(layout, None)
-    assert isinstance(problem, AreaProblem)
+    regression = model.unselected().bind(layout, None)
+    assert isinstance(regression, AreaRegression)
     values = {"intercept": 12, "sigma": 0.3, "tau": 0.15, "rho": 0.6, "nu": 4, "skew": -0.3, "omega": 1, "kappa": 1}
-    values = {name: value for name, value in values.items() if name in problem.priors}
-    sizes = {"beta": len(layout.X.names)} | {name: block.shape[1] for name, block in problem.columns.items()}
-    further = {"smooth_sd": len(problem.scales), "noise_beta": len(layout.noise.names)}
+    values = {name: value for name, value in values.items() if name in regression.priors}
+    sizes = {"beta": len(layout.X.names)} | {name: block.shape[1] for name, block in regression.columns.items()}
+    further = {"smooth_sd": len(regression.scales), "noise_beta": len(layout.noise.names)}
     sizes |= {name: size for name, size in further.items() if size}
     if unknown := set(truth) - {*values, *sizes}:
         raise InputError(f"{model.name} has no parameter {unknown.pop()!r}. It has: {', '.join([*values, *sizes])}.")
     drawn: dict[str, Any] = {name: float(truth.get(name, value)) for name, value in values.items()}
     for name, size in sizes.items():
-        spread = problem.delta_sd(drawn.get("omega", 1), drawn.get("kappa", 1)) if name == "delta" else 0.1
+        spread = regression.delta_sd(drawn.get("omega", 1), drawn.get("kappa", 1)) if name == "delta" else 0.1
         default = 0.1 if name == "smooth_sd" else spread * rng.normal(size=size)
         drawn[name] = np.broadcast_to(truth.get(name, default), size).astype(float)
     for name, matrix, prefix in (("smooth_coef", layout.X, ""), ("noise_smooth_coef", layout.noise, NOISE_PREFIX)):
         if matrix.smooths:
-            drawn[name] = _smooth_coef(matrix, dict(zip(problem.scales, drawn["smooth_sd"], strict=True)), prefix, rng)
-    drawn["alpha"] = problem.draw_effects(drawn, rng)
+            drawn[name] = _smooth_coef(
+                matrix, dict(zip(regression.scales, drawn["smooth_sd"], strict=True)), prefix, rng
+            )
+    drawn["alpha"] = regression.draw_effects(drawn, rng)
     noise_coef = np.r_[drawn.get("noise_beta", []), drawn.get("noise_smooth_coef", [])]
     draws = {name: np.asarray(value)[..., None] for name, value in (drawn | {"noise_coef": noise_coef}).items()}
-    errors = problem.errors(problem.at(draws, slice(None)), sales, rng)[:, 0]
+    errors = regression.errors(regression.at(draws, slice(None)), sales, rng)[:, 0]
     errors = errors.clip(-0.7 * FARTHEST, 0.7 * FARTHEST)  # well inside what a fit takes for a sale
     y = layout.X @ np.r_[drawn["beta"], drawn.get("smooth_coef", [])] + drawn["alpha"][layout.area] + errors
     return Market(rows.assign(price=np.exp(y)), table, formula, drawn)

@@ -7,8 +7,6 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
@@ -23,7 +21,6 @@ from pyhedonic.errors import InputError, StanError
 from pyhedonic.files import FilePath, atomic, scratch_folder, shipped
 from pyhedonic.stan import toolchain
 from pyhedonic.stan.toolchain import EXE, CmdStan
-from pyhedonic.threads import cores
 
 
 def _stanc(cmdstan: CmdStan, path: Path, *arguments: str) -> str:
@@ -49,7 +46,8 @@ def _fast_flags(checked: bool) -> tuple[str, ...]:
         options += ["-mavx2", "-mfma"]
     if not checked:
         options += ["-DSTAN_NO_RANGE_CHECKS"]
-    return f"CXXFLAGS_OPTIM={' '.join(options)}", "PRECOMPILED_HEADERS=false"
+    # CmdStan's main is no slower at -O1, and builds in two thirds of the time. The program itself needs -O3.
+    return f"CXXFLAGS_OPTIM={' '.join(options)}", "O=1", "CXXFLAGS_PROGRAM=-O3", "PRECOMPILED_HEADERS=false"
 
 
 @lru_cache(maxsize=64)
@@ -189,9 +187,8 @@ class Program:
             )
             copy.parent.mkdir()
             copy.write_text(self.text, "utf-8")
-            _stanc(
-                self.cmdstan, copy, *["--O1"] * self.has_prefit, "--name=program_model", f"--o={scratch}/program.hpp"
-            )
+            level = "--O1" if self.has_prefit else "--O0"
+            _stanc(self.cmdstan, copy, level, "--name=program_model", f"--o={scratch}/program.hpp")
             if not flags:
                 self._make("-j2", built.as_posix())
             else:
@@ -230,17 +227,3 @@ class Program:
                 raise
         if process.returncode:
             raise StanError(f"Could not build {self.path}. The compiler ended with:\n{log[-1500:]}")
-
-
-def build_side_by_side(programs: Sequence[Program]) -> None:
-    """As many at once as there are cores. An interrupt stops the compilers."""
-    with ThreadPoolExecutor(cores()) as pool:
-        futures = [pool.submit(program.executable) for program in programs]
-        try:
-            for future in futures:
-                future.result()
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-            while not all(future.done() for future in futures):
-                kill(psutil.Process().children(recursive=True))
-                wait(futures, timeout=0.05)

@@ -23,8 +23,9 @@ from pyarrow import compute
 from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError, StanError, suggest
 from pyhedonic.files import scratch_folder
+from pyhedonic.stan import static_hmc
 from pyhedonic.stan.program import Program, kill
-from pyhedonic.stan.tuning import CAPPED
+from pyhedonic.stan.tuning import CAPPED, is_static
 from pyhedonic.threads import cores, in_threads, shared_by_threads
 
 # CmdStan's names for what it records of each draw, and ArviZ's.
@@ -49,6 +50,9 @@ class Run:
 
 
 def require_options(options: Mapping[str, Any]) -> None:
+    if is_static(options):
+        static_hmc.require_options(options)
+        return
     known = set(inspect.signature(cmdstanpy.CmdStanModel.sample).parameters) - {"self"}
     for name in options:
         if ours := {"iter": "draws", "iter_sampling": "draws", "show_progress": "progress"}.get(name):
@@ -90,6 +94,8 @@ def _run_chains(executable: Path, folder: str, options: dict[str, Any]) -> list[
     """Sample in a thread, so that an interrupt can stop every chain, the queued ones too."""
 
     def sample() -> list[str]:
+        if is_static(options):
+            return static_hmc.run_chains(executable, options)
         with _quiet():
             return list(_model(executable).sample(**options).csv_files)
 
@@ -126,11 +132,11 @@ def read_variables(files: Sequence[Path], kept: int, is_wanted: Callable[[str], 
         count = 0
         with files[chain].open("rb", buffering=1 << 18) as stream:
             rows = islice((line for line in stream if not line.startswith(b"#")), 1, None)
-            while some := list(islice(rows, min(step, kept))):
-                if not some[-1].endswith(b"\n"):
+            while lines_read := list(islice(rows, min(step, kept))):
+                if not lines_read[-1].endswith(b"\n"):
                     break
-                table[:, chain, (count + np.arange(len(some))) % kept] = _numbers(some, wanted).T
-                count += len(some)
+                table[:, chain, (count + np.arange(len(lines_read))) % kept] = _numbers(lines_read, wanted).T
+                count += len(lines_read)
         if count < kept:
             raise ValueError(f"the output of chain {chain + 1} is cut short")
         if count % kept:  # the warm-up was saved too
@@ -148,11 +154,14 @@ def read_variables(files: Sequence[Path], kept: int, is_wanted: Callable[[str], 
     return arrays
 
 
-def _read(files: list[str], kept: int, skip: Collection[str]) -> Run:
+def _read(files: list[str], kept: int, skip: Collection[str], n_steps: int | None) -> Run:
     arrays = read_variables([Path(file) for file in files], kept, lambda name: name not in skip)
     stats: dict[str, Array] = {
         new: arrays.pop(old).astype(kind) for old, (new, kind) in _STATS.items() if old in arrays
     }
+    if n_steps:
+        del arrays["int_time__"]
+        stats |= static_hmc.further_stats(stats["acceptance_rate"], n_steps)
     return Run(arrays, stats)
 
 
@@ -173,7 +182,7 @@ def sample(
         settings.setdefault("refresh", math.ceil(draws * thin / 20) if progress else None)
         try:
             write_data(data, data_file)
-            return _read(_run_chains(executable, str(folder), settings), draws, skip)
+            return _read(_run_chains(executable, str(folder), settings), draws, skip, options.get("n_steps"))
         except InputError:
             raise
         except (RuntimeError, OSError, ValueError, StopIteration) as error:

@@ -1,4 +1,4 @@
-"""CmdStanPy's options for the stock programs, whose parameters are already close to standard normal."""
+"""The sampler's options for the stock programs, whose parameters are already close to standard normal."""
 
 import math
 from collections.abc import Mapping
@@ -8,6 +8,7 @@ Settings = dict[str, Any]
 
 # Options that say nothing of how to sample, and so leave the tuning and the reruns to us.
 HOUSEKEEPING = {"parallel_chains", "output_dir", "show_console", "refresh", "timeout", "sig_figs"}
+STATIC_OPTIONS = {"n_steps", "step_size", "iter_warmup", "thin", "inits", *HOUSEKEEPING}
 CAPPED = "depth_is_meant"  # our own mark, which CmdStanPy does not get
 # The posterior of a loose tau and rho may be far from normal, but it has few dimensions: Stan can adapt to it.
 MARGINAL: Settings = {"iter_warmup": 300, "metric": "diag_e", "inits": 1.0, "adapt_delta": 0.95, "sig_figs": 12}
@@ -30,17 +31,16 @@ def adapted(dimension: int) -> Settings:
     return settings | {"adapt_delta": acceptance}
 
 
-def fixed(dimension: int) -> Settings:
-    """A tree of fixed depth, whose typical move is a path just past pi / 2: draws are then nearly independent.
+def static(dimension: int, loose: bool) -> Settings:
+    """Static HMC. On a standard normal, a path a little past pi / 2 gives nearly independent draws.
 
-    Longer paths make them negatively correlated, which raises the bulk ESS and lowers that of the tails. More
-    dimensions need smaller steps.
+    A longer path makes them negatively correlated, which raises the bulk ESS and lowers that of the tails; that pays
+    only where a `loose` scale mixes slowest. The step size has over nine proposals in ten accepted.
     """
-    depth = 3 if dimension <= 250 else 4 if dimension <= 16_000 else 5
-    tree = {"adapt_engaged": False, "step_size": 1.8 / 2 ** (depth - 1), "max_treedepth": depth, "iter_warmup": 30}
-    tree["inits"] = 1.73  # a variance of 1, as at equilibrium: from further in, fixed steps in many dimensions stall
-    # Among thousands of effects, the largest R-hat passes only if each draw is two moves on.
-    return adapted(dimension) | tree | ({"thin": 2} if dimension > 4000 else {})
+    path = 2.15 if loose else 1.9
+    n_steps = math.ceil(path / min(0.36, 0.92 * dimension**-0.25))
+    # Initial values have a variance of 1, as at equilibrium: from further in, long steps in many dimensions stall.
+    return {"n_steps": n_steps, "step_size": round(path / n_steps, 4), "iter_warmup": 30, "inits": 1.73}
 
 
 def capped(dimension: int, scales: int) -> Settings:
@@ -52,16 +52,22 @@ def capped(dimension: int, scales: int) -> Settings:
     return adapted(dimension) | {"adapt_delta": 0.9, "max_treedepth": depth, CAPPED: True}
 
 
-def is_fixed(settings: Mapping[str, Any]) -> bool:
-    return not settings.get("adapt_engaged", True)
+def is_static(settings: Mapping[str, Any]) -> bool:
+    return "n_steps" in settings
+
+
+def merged(settings: Settings, options: Settings) -> Settings:
+    """Ours under the user's. If those ask for static HMC, ours for NUTS fall away."""
+    return {name: v for name, v in settings.items() if name in STATIC_OPTIONS or not is_static(options)} | options
 
 
 def harder(settings: Settings, smaller_steps: bool, longer: float) -> tuple[Settings, float]:
     """The settings of a rerun, and about how many times the last run's work it is."""
     settings, cost = dict(settings), 1.0
-    if smaller_steps and is_fixed(settings):
-        settings |= adapted(1) | {"adapt_engaged": True, "adapt_delta": 0.97, "iter_warmup": 300}
-        cost = 2.5
+    if smaller_steps and is_static(settings):
+        del settings["n_steps"]
+        settings |= adapted(1) | {"adapt_delta": 0.97, "iter_warmup": 300}
+        cost = 3.5
     elif smaller_steps:
         settings |= {"adapt_delta": 1 - (1 - settings["adapt_delta"]) / 5, "iter_warmup": 300}
         settings["max_treedepth"] = settings.get("max_treedepth", 10) + 1
@@ -72,5 +78,4 @@ def harder(settings: Settings, smaller_steps: bool, longer: float) -> tuple[Sett
 
 
 def described(settings: Settings) -> str:
-    names = ("step_size" if is_fixed(settings) else "adapt_delta", "thin")
-    return ", ".join(f"{name}={settings[name]:g}" for name in names if name in settings)
+    return ", ".join(f"{name}={settings[name]:g}" for name in ("n_steps", "adapt_delta", "thin") if name in settings)

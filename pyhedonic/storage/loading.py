@@ -82,14 +82,14 @@ def _rebuilt(saved: dict[str, Any], tree: xr.DataTree, version: int) -> Fit:
     design = Withheld(*parts, summaries=summaries) if summaries else Design(*parts)
     design.places = None if saved["neighbours"] is None else Places(None, nearest=saved["neighbours"])
     with serial_blas():
-        problem = model.bind(design, prior(saved["priors"]), saved["state"])
+        regression = model.bind(design, prior(saved["priors"]), saved["state"])
     posterior = tree["posterior"]
-    for name, (dim, labels) in problem.axes().items():
+    for name, (dim, labels) in regression.axes().items():
         if name in posterior and dim in posterior[name].dims and posterior[dim].to_numpy().tolist() != list(labels):
             raise ValueError(f"the draws of {name} do not match the stored design")
-    fit = Fit(model, problem, tree, Diagnostics.of(tree, record.sampler), record, set_aside=saved.get("set_aside"))
+    fit = Fit(model, regression, tree, Diagnostics.of(tree, record.sampler), record, set_aside=saved.get("set_aside"))
     if saved.get("evidence"):
-        fit.evidence = Evidence(**saved["evidence"])
+        fit.evidence = Evidence(*saved["evidence"].values())
     return fit
 
 

@@ -32,7 +32,7 @@ def _own_described(fit: FitState) -> dict[str, Any] | None:
 
 
 def _in_place_of_sales(fit: FitState) -> dict[str, Any]:
-    problem, design = fit.problem, fit.problem.design
+    regression, design = fit.regression, fit.regression.design
     if fit.model.stan_file or design.X.outdated:
         raise InputError("This fit needs its sales to predict, as a program of your own does. Save it with them.")
     for smooth, x in (*design.X.pooled, *design.noise.pooled):
@@ -47,12 +47,12 @@ def _in_place_of_sales(fit: FitState) -> dict[str, Any]:
         "neighbours": None,
         "notes": (),
         "set_aside": None,
-        "summaries": {name: getattr(problem, name) for name in problem.summaries},
+        "summaries": {name: getattr(regression, name) for name in regression.summaries},
     }
 
 
 def _of_sales(fit: FitState) -> dict[str, Any]:
-    design = fit.problem.design
+    design = fit.regression.design
     neighbours = design.places and design.places.neighbours(design.order)
     return {"sales": design.sales, "neighbours": neighbours, "notes": design.notes, "set_aside": fit.set_aside}
 
@@ -63,7 +63,7 @@ def _described(fit: FitState, sales: bool) -> dict[str, Any]:
             return (type(prior).__name__, *astuple(prior))
         return {name: plain(item) for name, item in prior.items() if item}
 
-    design = fit.problem.design
+    design = fit.regression.design
     options = {name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in fit.model.options.items()}
     return (_of_sales if sales else _in_place_of_sales)(fit) | {
         "model": fit.model.name,
@@ -75,8 +75,8 @@ def _described(fit: FitState, sales: bool) -> dict[str, Any]:
         "area_terms": design.area_terms.state,
         "weights": design.W,
         "carried": design.carried,
-        "priors": plain(fit.problem.priors),
-        "state": fit.problem.state,
+        "priors": plain(fit.regression.priors),
+        "state": fit.regression.state,
         "record": asdict(fit.record),
         "own": _own_described(fit),
         "evidence": fit.evidence and asdict(fit.evidence),
@@ -84,7 +84,7 @@ def _described(fit: FitState, sales: bool) -> dict[str, Any]:
 
 
 def save(fit: FitState, path: FilePath, sales: bool) -> None:
-    fit.problem.design.formula.require_harmless("Make that a column of the sales, and fit again.")
+    fit.regression.design.formula.require_harmless("Make that a column of the sales, and fit again.")
     tree = fit.idata.copy() if sales else fit.idata.drop_nodes("observed_data", errors="ignore")
     tree.attrs |= {"model": fit.model.name, "formula": fit.formula}
     container.write(path, tree, _described(fit, sales))

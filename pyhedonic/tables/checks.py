@@ -25,9 +25,9 @@ def vif(fit: Fit) -> pd.DataFrame:
 
     `term_vif` is Fox and Monette's generalised factor for all the columns of a term, such as a season's.
     """
-    design = fit.problem.design
+    design = fit.regression.design
     kept = np.r_[: len(design.X.names), design.X.dense.width + np.arange(design.Z.shape[1])].astype(int)
-    scatter = fit.problem.moments.total_scatter(design.Z)[np.ix_(kept, kept)]
+    scatter = fit.regression.moments.total_scatter(design.Z)[np.ix_(kept, kept)]
     correlation = scatter / np.sqrt(np.outer(np.diag(scatter), np.diag(scatter)))
     inverse, names = np.linalg.inv(correlation), design.X.names + design.area_terms.names
     table = pd.DataFrame({"vif": np.diag(inverse), "term_vif": np.nan}, index=pd.Index(names, name="term"))
@@ -40,13 +40,13 @@ def vif(fit: Fit) -> pd.DataFrame:
 
 def _sold_graph(fit: Fit, weights: Weights | None) -> tuple[Array, sparse.csr_array]:
     """The areas that have a sale, and the weights among them. Those that only say who is a neighbour are 1."""
-    design = fit.problem.design
+    design = fit.regression.design
     W = design.W
     if W is None or weights is not None:
         W = weights_input.matrix(weights_input.read("queen" if weights is None else weights), design.areas, False)
     elif np.allclose(W.data, np.repeat(W.sum(axis=1) / np.diff(W.indptr).clip(1), np.diff(W.indptr)), atol=0):
         W = sparse.csr_array(W > 0, dtype=float)
-    sold = np.flatnonzero(fit.problem.moments.n)
+    sold = np.flatnonzero(fit.regression.moments.n)
     C = W[sold][:, sold]
     if np.count_nonzero(C.sum(axis=1)) < 4:
         raise InputError("Moran's I needs at least four areas that have a sale and a neighbour with one.")
@@ -65,17 +65,17 @@ def _as_pysal(C: sparse.csr_array) -> Any:
 
 def _point_estimates(fit: Fit) -> tuple[dict[str, Array], Array]:
     """The parts of alpha and the residuals: by REML where there is one, and otherwise posterior means."""
-    problem, design = fit.problem, fit.problem.design
+    regression, design = fit.regression, fit.regression.design
     draws = fit.draws_for("Effects and residuals")
     means = {name: values.mean(axis=-1, keepdims=True) for name, values in draws.items()}
-    parts = {name: values[:, 0] for name, values in problem.effect_parts(means).items()}
+    parts = {name: values[:, 0] for name, values in regression.effect_parts(means).items()}
     if not has_reml(fit):
         pieces = blocks(len(design.y), design.X.dense.width + 32)
-        return parts, np.concatenate([problem.residuals(means, rows)[0][:, 0] for rows in pieces])
+        return parts, np.concatenate([regression.residuals(means, rows)[0][:, 0] for rows in pieces])
     result = reml(fit)
-    vectors = problem.axes().get("delta", ("", []))[1]
+    vectors = regression.axes().get("delta", ("", []))[1]
     delta = result.coefficients["estimate"].to_numpy()[len(result.coefficients) - len(vectors) :, None]
-    exact = problem.effect_parts(means | {"delta": delta}) | {"u": result.effects.to_numpy()[:, None]}
+    exact = regression.effect_parts(means | {"delta": delta}) | {"u": result.effects.to_numpy()[:, None]}
     return {name: exact[name][:, 0] for name in parts}, result.residuals.to_numpy()
 
 
@@ -96,15 +96,15 @@ def _moran(values: Array, C: sparse.csr_array) -> dict[str, float]:
 
 def sale_moran(fit: Fit) -> dict[str, float] | None:
     """Residuals at the posterior mean would seem to repel each other under a field, so this takes those of draws."""
-    problem, design = fit.problem, fit.problem.design
+    regression, design = fit.regression, fit.regression.design
     if design.places is None or fit.record.prior_only:
         return None
     draws = fit.thinned(max(1, fit.diagnostics.draws // 5), "Residuals")[1]
     pieces = blocks(len(design.y), design.X.dense.width + 32)
     residuals = np.concatenate(
-        [problem.residuals(draws, rows)[0] / problem.at(draws, rows)["sigma"] for rows in pieces]
+        [regression.residuals(draws, rows)[0] / regression.at(draws, rows)["sigma"] for rows in pieces]
     )
-    if not problem.normal_errors:  # a few outliers side by side hardly sway such a fit, and must not sway this
+    if not regression.normal_errors:  # a few outliers side by side hardly sway such a fit, and must not sway this
         residuals = special.ndtri(skew_t.cdf(residuals, draws).clip(1e-9, 1 - 1e-9))
     nearest = design.places.neighbours(design.order)
     placed = np.flatnonzero(nearest[:, 0] >= 0)
@@ -122,12 +122,12 @@ def moran(fit: Fit, weights: Weights | None = None) -> pd.DataFrame:
     The row `sale_residual` is there if the sales had coordinates, and links each to its eight nearest. If it is
     well above zero, the intervals of the coefficients are too narrow: add `field(lon, lat)`.
     """
-    design, among_sales = fit.problem.design, sale_moran(fit)
+    design, among_sales = fit.regression.design, sale_moran(fit)
     rows, has_graph = {}, weights is not None or design.W is not None or design.areas.geometry is not None
     if has_graph or not among_sales:
         (sold, C), (parts, residuals) = _sold_graph(fit, weights), _point_estimates(fit)
         means = {"mean_price": design.formula.response.quantity(design.sales), "mean_residual": residuals}
-        series = {name: np.bincount(design.area, v)[sold] / fit.problem.moments.n[sold] for name, v in means.items()}
+        series = {name: np.bincount(design.area, v)[sold] / fit.regression.moments.n[sold] for name, v in means.items()}
         series |= {name: values[sold] for name, values in parts.items()}
         rows = {name: _moran(values[:, None], C) for name, values in series.items() if np.ptp(values) > 0}
     return pd.DataFrame.from_dict(rows | ({"sale_residual": among_sales} if among_sales else {}), orient="index")
@@ -188,8 +188,8 @@ def _anderson_darling(values: Array) -> dict[str, float]:
 @of_one_fit
 def normality(fit: Fit) -> pd.DataFrame:
     """Anderson-Darling tests of the residuals, of u over the areas that have a sale, and of the price and its log."""
-    (parts, residuals), design = _point_estimates(fit), fit.problem.design
-    series = {"residuals": residuals} | ({"u": parts["u"][fit.problem.moments.n > 0]} if "u" in parts else {})
+    (parts, residuals), design = _point_estimates(fit), fit.regression.design
+    series = {"residuals": residuals} | ({"u": parts["u"][fit.regression.moments.n > 0]} if "u" in parts else {})
     name, price = design.formula.response.name, design.formula.response.quantity(design.sales)
     series |= {name: price} | ({f"log({name})": np.log(price)} if price.min() > 0 else {})
     rows = {n: _anderson_darling(v) | {"skewness": stats.skew(v)} for n, v in series.items() if np.ptp(v) > 0}

@@ -9,8 +9,8 @@ from scipy import stats
 
 from pyhedonic.algebra import likelihood
 from pyhedonic.errors import InputError
-from pyhedonic.problems.area import AreaProblem
-from pyhedonic.problems.base import require_independent
+from pyhedonic.regressions.area import AreaRegression
+from pyhedonic.regressions.base import require_independent
 from pyhedonic.results.arguments import Fits, by_name, of_one_fit
 from pyhedonic.results.compare import row_order
 from pyhedonic.results.fit import Fit
@@ -35,34 +35,34 @@ class Reml:
 
 
 def has_reml(fit: Fit) -> bool:
-    problem = fit.problem
-    plain = isinstance(problem, AreaProblem) and not (
-        problem.effects.spatial or problem.effects.shrunk or problem.outer or problem.is_sale_level
+    regression = fit.regression
+    plain = isinstance(regression, AreaRegression) and not (
+        regression.effects.spatial or regression.effects.shrunk or regression.outer or regression.is_sale_level
     )
-    return plain and problem.normal_errors and not problem.design.X.smooths and fit.has_stock_equations
+    return plain and regression.normal_errors and not regression.design.X.smooths and fit.has_stock_equations
 
 
 @of_one_fit
 def reml(fit: Fit) -> Reml:
     """The likelihood estimates for a fit of `hedonic`, `multilevel`, `hslx` or `mesf`. Priors play no part."""
-    problem = fit.problem
-    if not has_reml(fit) or not isinstance(problem, AreaProblem):
+    regression = fit.regression
+    if not has_reml(fit) or not isinstance(regression, AreaRegression):
         raise InputError(
             "REML is for the stock hedonic, multilevel, hslx and mesf, with normal errors, one level of areas and no "
             "smooths. Use fit.summary()."
         )
-    design, moments, random = problem.design, problem.moments, problem.effects.random
+    design, moments, random = regression.design, regression.moments, regression.effects.random
     labels = {"theta": "lag({})"}
-    names = design.X.names + [labels.get(b, "{}").format(n) for b, block in problem.columns.items() for n in block]
-    scatter = moments.total_scatter(problem.area_columns)
+    names = design.X.names + [labels.get(b, "{}").format(n) for b, block in regression.columns.items() for n in block]
+    scatter = moments.total_scatter(regression.area_columns)
     require_independent(scatter[:-1, :-1], names, "sales")
-    restricted = likelihood.estimate(problem.collapsed, restricted=True, random=random)
-    maximum = likelihood.estimate(problem.collapsed, restricted=False, random=random)
+    restricted = likelihood.estimate(regression.collapsed, restricted=True, random=random)
+    maximum = likelihood.estimate(regression.collapsed, restricted=False, random=random)
 
     K, slopes = design.X.width, restricted.coef[:-1]
     origin = np.zeros(len(slopes))
     origin[: K + len(design.z_mean)] = np.r_[moments.x_mean, design.z_mean]
-    if lagged := problem.effects.lagged:  # W of a constant is that constant, but for islands and unscaled weights
+    if lagged := regression.effects.lagged:  # W of a constant is that constant, but for islands and unscaled weights
         sums = design.graph.sum(axis=1)
         shift = design.z_mean[[design.area_terms.names.index(name) for name in lagged]]
         origin[-len(lagged) :] = shift * sums[0] * np.allclose(sums, sums[0])
@@ -76,7 +76,7 @@ def reml(fit: Fit) -> Reml:
     }
 
     explained, count = slopes @ scatter[:-1, :-1] @ slopes / (moments.count - 1), len(estimate) + 1 + random
-    total = explained + restricted.tau**2 + restricted.sigma**2 if random else problem.y_sd**2
+    total = explained + restricted.tau**2 + restricted.sigma**2 if random else regression.y_sd**2
     statistics = {
         "sigma": restricted.sigma,
         "tau": restricted.tau if random else np.nan,
@@ -88,7 +88,9 @@ def reml(fit: Fit) -> Reml:
         "r2_marginal": explained / total,
         "r2_conditional": (explained + restricted.tau**2) / total,
     }
-    level = restricted.coef[-1] - moments.x_mean @ slopes[:K] + problem.area_columns @ slopes[K:] + restricted.effects
+    level = (
+        restricted.coef[-1] - moments.x_mean @ slopes[:K] + regression.area_columns @ slopes[K:] + restricted.effects
+    )
     fitted = design.X @ slopes[:K] + level[design.area]
     return Reml(
         pd.DataFrame(table, index=pd.Index(["Intercept", *names], name="term")),
@@ -99,8 +101,8 @@ def reml(fit: Fit) -> Reml:
 
 
 def _nested(small: Fit, large: Fit, terms: tuple[pd.Index, pd.Index]) -> bool:
-    a, b = small.problem, large.problem
-    assert isinstance(a, AreaProblem) and isinstance(b, AreaProblem)
+    a, b = small.regression, large.regression
+    assert isinstance(a, AreaRegression) and isinstance(b, AreaRegression)
     if not terms[0].isin(terms[1]).all() or (a.effects.random and a.latent_effects != b.latent_effects):
         return False
     # Lags and eigenvectors of the same name differ if the graphs do.
@@ -120,7 +122,7 @@ def likelihood_ratio(fits: Fits) -> pd.DataFrame:
     results = {name: reml(fit) for name, fit in named.items()}
     rows = {}
     for small, large in combinations(sorted(named, key=lambda name: results[name].statistics["parameters"]), 2):
-        ys = [named[name].problem.design.y for name in (small, large)]
+        ys = [named[name].regression.design.y for name in (small, large)]
         if not np.allclose(ys[0], ys[1][row_order(large, named[large], small, named[small])]):
             raise InputError(f"{small!r} and {large!r} have different responses, so neither is nested in the other.")
         gain = results[large].statistics - results[small].statistics

@@ -33,7 +33,7 @@ def descriptives(
     if isinstance(sales, Fit):
         if not sales.has_sales:
             raise InputError("This fit was saved without its sales. Pass the table of sales.")
-        design = sales.problem.design
+        design = sales.regression.design
         sales = design.sales.drop(columns=[*design.areas.levels, *design.borrowed], errors="ignore")
         areas = design.areas.table
     tables = {"sales": column_input.require_table(sales, "sales")}

@@ -47,9 +47,9 @@ def _number(value: float, digits: int) -> str:
 def _label(row: str, fit: Fit) -> str:
     name, _, inside = row.removesuffix("]").partition("[")
     if name.removesuffix("2") in _SQUARED:
-        return _SQUARED[name.removesuffix("2")] + f", {inside}" * bool(inside)
+        return _SQUARED[name.removesuffix("2")] + (f", {inside}" if inside else "")
     forms = {"beta": "{}", "theta": "lag({})", "noise_beta": "noise: {}", "gamma": "{}"}
-    form = (forms | ({"gamma": "γ, {}"} if fit.problem.bands else {})).get(name)  # noqa: RUF001
+    form = (forms | ({"gamma": "γ, {}"} if fit.regression.bands else {})).get(name)  # noqa: RUF001
     return form.format(inside) if form else _LABELS.get(row, row)
 
 
@@ -59,11 +59,12 @@ def _posterior(fit: Fit, prob: float, digits: int) -> Cells:
     for row, found in pd.concat([table[~kinds.isin([*_LEFT_OUT, *_SQUARED])], variances(fit, prob)]).iterrows():
         name, (mean, lower, upper) = str(row).partition("[")[0], found[["mean", "lower", "upper"]]
         is_signed = name in ("beta", "theta", "noise_beta", "rho", "skew") or (
-            name == "gamma" and not getattr(fit.problem, "only_discounts", False)
+            name == "gamma" and not getattr(fit.regression, "only_discounts", False)
         )
         interval = f"[{_number(lower, digits)}, {_number(upper, digits)}]"
         interval = f"< {_number(upper, digits)}" if np.isnan(mean) else interval
-        cells[_label(str(row), fit)] = _number(mean, digits) + "*" * bool(is_signed and lower * upper > 0), interval
+        star = "*" if is_signed and lower * upper > 0 else ""
+        cells[_label(str(row), fit)] = _number(mean, digits) + star, interval
     if fit.evidence:
         for band, factor in evidence(fit)["bayes_factor"].items():
             cells[f"Bayes factor, {band}"] = "> 1,000" if factor > 1000 else _number(factor, 1), ""
@@ -79,7 +80,7 @@ def _criteria(named: dict[str, Fit]) -> tuple[pd.DataFrame, bool]:
 
 
 def _likelihood(fit: Fit, digits: int) -> Cells:
-    result, vectors = reml(fit), len(fit.problem.axes().get("delta", ("", []))[1])
+    result, vectors = reml(fit), len(fit.regression.axes().get("delta", ("", []))[1])
     cells = {
         str(row): (_number(b, digits) + "*" * sum(p < a for a in (0.05, 0.01, 0.001)), f"({_number(se, digits)})")
         for row, b, se, _, p in result.coefficients.iloc[: len(result.coefficients) - vectors].itertuples()
@@ -90,7 +91,7 @@ def _likelihood(fit: Fit, digits: int) -> Cells:
 
 def _with_categories(cells: Cells, fit: Fit, indicate: list[str]) -> Cells:
     """With each category's reference level named, and one row for all the columns of a term to `indicate`."""
-    design, shown = fit.problem.design, {}
+    design, shown = fit.regression.design, {}
     owners: dict[str, str] = {}
     references: dict[str, str] = {}
     for terms in (design.X, design.area_terms):
@@ -121,7 +122,7 @@ def journal(
     """
     require_choice("method", method, ("posterior", "reml"))
     named, indicate = by_name(fits), columns.names(indicate)
-    designs = [fit.problem.design for fit in named.values()]
+    designs = [fit.regression.design for fit in named.values()]
     for term in indicate:
         require_choice("indicate", term, {":".join(t): 0 for d in designs for t in (*d.X.terms, *d.area_terms.terms)})
     heads = ["mean", f"{100 * prob:g}% interval"] if method == "posterior" else ["estimate", "(se)"]
@@ -130,8 +131,9 @@ def journal(
     estimates: dict[str, pd.DataFrame] = {}
     feet: dict[str, pd.DataFrame] = {}
     for name, fit in named.items():
-        design, vectors = fit.problem.design, len(fit.problem.axes().get("delta", ("", []))[1])
-        counts = {"Sales": len(design.y), "Areas": len(design.areas) * (len(design.areas) > 1), "Eigenvectors": vectors}
+        design, vectors = fit.regression.design, len(fit.regression.axes().get("delta", ("", []))[1])
+        areas = len(design.areas) if len(design.areas) > 1 else 0
+        counts = {"Sales": len(design.y), "Areas": areas, "Eigenvectors": vectors}
         foot = {label: (f"{count:,}", "") for label, count in counts.items() if count}
         if mixed:
             foot["Response"] = design.formula.response.expression.text, ""

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pyhedonic.arrays import Array
-from pyhedonic.errors import InputError, some
+from pyhedonic.errors import InputError, listing
 from pyhedonic.inputs import areas as area_input
 from pyhedonic.inputs import columns, kinds
 from pyhedonic.inputs import geometry as geo
@@ -200,5 +200,5 @@ class Sales:
         if ids_too := [
             name for name in own if table[name].dtype.kind not in "bifM" and table[name].nunique() > len(table) / 2
         ]:
-            raise InputError(f"{some(ids_too)} differs for most sales, as an id does. Remove it from `columns`.")
+            raise InputError(f"{listing(ids_too)} differs for most sales, as an id does. Remove it from `columns`.")
         return result

@@ -32,7 +32,7 @@ def comparables(fit: Fit, home: pd.DataFrame | pd.Series, as_of: Any = None, cou
     the two homes' `differences`. `distance` is in metres, or in the units of x and y.
     """
     require_valuation(fit, "A search for comparables")
-    design, date, home = fit.problem.design, valuation_date(fit, as_of), one_home(home)
+    design, date, home = fit.regression.design, valuation_date(fit, as_of), one_home(home)
     prices = design.formula.response.quantity(design.sales)
     like, subject = likeness(fit, design.sales, prices, dates=True), stand_ins(fit, home, date)[:1]
     chosen = like.nearest(subject, np.arange(min(require_count("count", count, 1, 1000), len(prices))))[0]
@@ -52,16 +52,16 @@ def screen(fit: Fit, count: int = 50) -> pd.DataFrame:
     1 / N. `reason` says why each is listed.
     """
     require_valuation(fit, "Screening")
-    problem, design = fit.problem, fit.problem.design
+    regression, design = fit.regression, fit.regression.design
     draws = fit.thinned(max(1, fit.diagnostics.draws // _DRAWS), "Screening")[1]
 
     def work(rows: Array) -> Array:
-        residual = problem.residuals(draws, rows)[0]
-        below = problem.error_cdf(residual, problem.at(draws, rows)).mean(axis=1)
+        residual = regression.residuals(draws, rows)[0]
+        below = regression.error_cdf(residual, regression.at(draws, rows)).mean(axis=1)
         return np.array([2 * np.minimum(below, 1 - below), residual.mean(axis=1)])
 
     found = np.empty((2, len(design.y)))
-    found[:, design.order] = np.hstack(list(in_threads(work, problem.sale_blocks(draws))))
+    found[:, design.order] = np.hstack(list(in_threads(work, regression.sale_blocks(draws))))
     worst = np.lexsort((-np.abs(found[1]), found[0]))[: require_count("count", count, 1, 10**8)]
     sales, price = design.sales.iloc[worst], design.formula.response.quantity(design.sales)[worst]
     expected = fit.predict(sales)["median"].to_numpy()

@@ -12,9 +12,9 @@ from scipy import stats
 
 from pyhedonic import fitting, zoo
 from pyhedonic.arrays import Array
-from pyhedonic.errors import DataWarning, InputError, require_choice, tell
+from pyhedonic.errors import DataWarning, InputError, require_choice, warn
 from pyhedonic.inputs import columns as checks
-from pyhedonic.problems.area import AreaProblem
+from pyhedonic.regressions.area import AreaRegression
 from pyhedonic.results.fit import Fit
 from pyhedonic.threads import serial_blas
 from pyhedonic.valuation import steps as step_search
@@ -38,13 +38,13 @@ def _pilot_residuals(recipe: Recipe, left: str) -> Array:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DataWarning)
         formula = f"{left} ~ {' + '.join(recipe.pilot()) or 1}"
-        problem = fitting.bind(zoo.Hedonic(errors="t"), formula, sample, None, area=None, drop_invalid=True)
-    assert isinstance(problem, AreaProblem)
+        regression = fitting.bind(zoo.Hedonic(errors="t"), formula, sample, None, area=None, drop_invalid=True)
+    assert isinstance(regression, AreaRegression)
     with serial_blas():
-        mode = problem.prefit.mode
-        means = problem.named(*(values[:, None] for values in mode.means(mode.best)))
-        X = problem.design.X.on(
-            checks.take(rows, problem.design.formula.sale.columns, "sales", like=problem.design.known)
+        mode = regression.prefit.mode
+        means = regression.named(*(values[:, None] for values in mode.means(mode.best)))
+        X = regression.design.X.on(
+            checks.take(rows, regression.design.formula.sale.columns, "sales", like=regression.design.known)
         )
         coef = np.r_[means["beta"], means["term_effects"]][:, 0]
         residual = np.log(rows[recipe.sales.price].to_numpy(dtype=float)) - X @ coef
@@ -109,7 +109,7 @@ def fit(
     rows, prepared = recipe.rows.set_axis(found.labels[recipe.rows.index]), time.perf_counter() - start
     result = fitting.fit(model, formula, rows, areas, area=area, method=method, seed=seed, drop_invalid=True, **options)
 
-    design = result.problem.design
+    design = result.regression.design
     found.set_aside(np.delete(recipe.rows.index, design.rows), _GROSS_REASON)
     if parcel:
         design.sales[parcel] = rows[parcel].iloc[design.rows].array
@@ -117,7 +117,7 @@ def fit(
     listed = found.table[unused].rename(columns={"reason": "recorded_reason"})
     result.set_aside = listed.assign(reason=found.reasons[unused]).set_axis(found.labels[unused])
     notes = [f"Set aside {unused.sum():,} of {len(unused):,} sales: {found.described}."] if unused.any() else []
-    design.notes = (*map(tell, [*notes, *found.notes]), *design.notes)
+    design.notes = (*map(warn, [*notes, *found.notes]), *design.notes)
     stepped = [
         f"The {s.rows.sum():,} sales with {text[1:]} fetch about {np.exp(s.size):.2g} times the price of like ones."
         for text, s in steps

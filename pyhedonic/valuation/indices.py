@@ -56,7 +56,7 @@ def _at(design: Design, part: Part, homes: pd.DataFrame, dates: Any) -> TermMatr
 
 def market_change(fit: Fit, homes: pd.DataFrame, as_of: pd.Timestamp) -> Array:
     """What the market has multiplied each home's price by, from its own date to another, at the posterior mean."""
-    design = fit.problem.design
+    design = fit.regression.design
     part = market_terms(design)
     coef = fit.draws_for("An index")["coef"][design.X.columns_of(part)].mean(axis=1)
     then = design.X.on(checked_rows(homes, part, design.known, "sales"), part)
@@ -65,14 +65,14 @@ def market_change(fit: Fit, homes: pd.DataFrame, as_of: pd.Timestamp) -> Array:
 
 def _groups(fit: Fit, homes: pd.DataFrame | None, by: str | None) -> tuple[pd.DataFrame, Array, pd.Index]:
     """Homes with no gap, and the number and label of each one's group."""
-    design = fit.problem.design
+    design = fit.regression.design
     if homes is None:
         table = design.sales.iloc[design.order]
         if by is not None and by not in table:
             raise InputError(f"The fit did not keep a column {by!r}. Pass a table that has it as `homes`.")
     else:
         homes = design.named(homes, "homes")
-        found = Triage.of(fit.problem, triage.dated(design, homes, valuation_date(fit, None)), None)
+        found = Triage.of(fit.regression, triage.dated(design, homes, valuation_date(fit, None)), None)
         if not found.whole().any():
             columns.refuse(found.faults, homes.index, "homes")
         table = found.table[found.whole()]
@@ -101,7 +101,7 @@ def index(
     require_valuation(fit, "An index")
     every = every or ("quarter" if by else "month")
     require_choice("every", every, _PERIODS)
-    design, draws = fit.problem.design, fit.draws_for("An index")
+    design, draws = fit.regression.design, fit.draws_for("An index")
     part, seen = market_terms(design), design.known[triage.time_columns(design)[0]]
     first, last = (triage.as_date(end) for end in (seen.min(), seen.max()))
     periods = pd.period_range(first, last, freq=_PERIODS[every])
@@ -125,9 +125,9 @@ def index(
         rows = np.tile(baskets[groups], len(periods)).ravel()
         terms = _at(design, part, table[part.columns].iloc[rows], np.resize(dates, len(rows)))
         mean = sparse.kron(sparse.eye_array(len(rows) // size), np.full((1, size), 1 / size), "csr")
-        dense: Any = sum(mean[:, some] @ terms.dense[some] for some in blocks(len(rows), terms.dense.width + 32))
+        dense: Any = sum(mean[:, block] @ terms.dense[block] for block in blocks(len(rows), terms.dense.width + 32))
         level = dense @ coef[: terms.dense.width] + mean @ terms.sparse_part(slice(None)) @ coef[terms.dense.width :]
-        unknown = uninformed.of_terms(fit.problem, draws, terms, terms.weights(slice(None)))
+        unknown = uninformed.of_terms(fit.regression, draws, terms, terms.weights(slice(None)))
         level += uninformed.drawn([replace(own, weights=mean @ own.weights) for own in unknown], fit.record.seed)
         level = level.reshape(-1, len(periods), level.shape[-1])
         return np.stack(
@@ -148,7 +148,7 @@ def adjust(fit: Fit, sales: pd.DataFrame | None = None, as_of: Any = None) -> pd
     gets no result, and a `status` that says why. One beyond the range of the fitted sales gets both.
     """
     require_valuation(fit, "An adjustment")
-    design, date = fit.problem.design, valuation_date(fit, as_of)
+    design, date = fit.regression.design, valuation_date(fit, as_of)
     sales, times = design.sales if sales is None else design.named(sales, "sales"), triage.time_columns(design)
     own, rows = Triage(sales.copy(deep=False)), Filled.of(fit, sales, date)
     columns.require_columns(sales, names := [*design.formula.left.columns, *times], "sales")
@@ -162,7 +162,7 @@ def adjust(fit: Fit, sales: pd.DataFrame | None = None, as_of: Any = None) -> pd
     if len(homes):
         homes = homes.assign(**{name: own.table[name].iloc[position].array for name in times})
         logs = pd.Series(np.log(market_change(fit, homes, date))).groupby(position).mean()
-        factor[logs.index], status[position] = np.exp(logs), Targets(fit.problem, homes, None).status
+        factor[logs.index], status[position] = np.exp(logs), Targets(fit.regression, homes, None).status
     price = design.formula.response.quantity(own.table)
     status = triage.joined(own.faults | rows.found.faults, status)
     return pd.DataFrame({"price": price, "factor": factor, "adjusted": price * factor, "status": status}, sales.index)

@@ -88,9 +88,9 @@ class Likeness:
         """For rows that can be `located`: the positions of the homes at these ranks of likeness, 0 being the first."""
         count = min(max(_NEARBY, 4 * len(ranks)), len(self.homes))
         points, scores, found = self.located(rows), self._scored(rows), []
-        for some in blocks(len(rows), count * (len(self._names) + 2), 1 << 22):
-            way, near = self._tree.query(points[some], [*range(1, count + 1)], workers=cores())
-            gaps = np.nan_to_num(self._scores[near] - scores[some, None], copy=False)
+        for block in blocks(len(rows), count * (len(self._names) + 2), 1 << 22):
+            way, near = self._tree.query(points[block], [*range(1, count + 1)], workers=cores())
+            gaps = np.nan_to_num(self._scores[near] - scores[block, None], copy=False)
             gaps[..., self._is_level] = gaps[..., self._is_level] != 0
             unlike = np.square(gaps, out=gaps) @ self._weights**2 + (_WAY * way / way[:, -1:].clip(1e-3)) ** 2
             found.append(np.take_along_axis(near, np.argsort(unlike, axis=1)[:, ranks.clip(0, count - 1)], axis=1))

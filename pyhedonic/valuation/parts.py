@@ -54,16 +54,16 @@ def explain(fit: Fit, home: pd.DataFrame | pd.Series, as_of: Any = None, prob: f
     that factor. The last is the small step from the posterior mean to the median of the price.
     """
     require_valuation(fit, "An explanation")
-    problem, design, draws = fit.problem, fit.problem.design, fit.draws_for("An explanation")
+    regression, design, draws = fit.regression, fit.regression.design, fit.draws_for("An explanation")
     date, home = valuation_date(fit, as_of), one_home(home)
-    targets = Targets(problem, stand_ins(fit, home, date), None)
+    targets = Targets(regression, stand_ins(fit, home, date), None)
     X, coef, everything = targets.X, draws["coef"], np.arange(len(targets.table))
-    away = np.r_[X.dense[:].mean(axis=0) - problem.x_mean, X.sparse_part(everything).mean(axis=0) - X.sparse_mean]
+    away = np.r_[X.dense[:].mean(axis=0) - regression.x_mean, X.sparse_part(everything).mean(axis=0) - X.sparse_mean]
     parts: dict[str, Array] = {}
     for term in design.formula.sale.terms:
         own, name = design.X.columns_of(Part([term], [], [])), _part_of(design, term)
         parts[name] = parts.get(name, 0) + away[own] @ coef[own]
-    typical = problem.x_mean @ coef[: X.dense.width] + problem.area_shares @ draws["alpha"]
+    typical = regression.x_mean @ coef[: X.dense.width] + regression.area_shares @ draws["alpha"]
     rest = targets.moments(draws, everything)[0].mean(axis=0) - typical - sum(parts.values())
     if len(design.areas) > 1:
         parts[LOCATION] = parts.get(LOCATION, 0) + rest

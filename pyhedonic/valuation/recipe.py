@@ -125,7 +125,7 @@ class Recipe:
     def ranked(self) -> list[Number]:
         """The weightiest first. A home's year always counts."""
         varying = [number for number in self.numbers if number.name in self.importance]
-        return sorted(varying, key=lambda n: -max(self.importance[n.name], 0.05 * (n.is_year and not n.zero)))
+        return sorted(varying, key=lambda n: -max(self.importance[n.name], 0.05 if n.is_year and not n.zero else 0))
 
     @cached_property
     def ages(self) -> dict[str, Array]:
@@ -242,7 +242,9 @@ class Recipe:
                 ):
                     terms.append(f"re({quoted(number.name)})")
         if len(paired := [n.text for n in self.ranked[: min(_PAIRED, int(np.sqrt(len(residual)) / 8))]]) > 1:
-            terms.append(f"pairs({', '.join(paired + [self.date] * (self.years > 0.8))})")
+            if self.years > 0.8:
+                paired.append(self.date)
+            terms.append(f"pairs({', '.join(paired)})")
         if self.years > 0.5 and len(self.rows) > 200 and self.rows[self.sales.date].dt.month.nunique() > 1:
             terms.append(f"season({self.date})")
         return [*terms, *([self._field(0)] if self.has_places else []), *self._varying(residual)]

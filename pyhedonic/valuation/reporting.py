@@ -13,7 +13,7 @@ import pandas as pd
 
 from pyhedonic import accuracy, fitting, plots, prepare
 from pyhedonic.arrays import Array
-from pyhedonic.errors import DataWarning, InputError, some
+from pyhedonic.errors import DataWarning, InputError, listing
 from pyhedonic.files import FilePath, require_writable
 from pyhedonic.inputs import areas as area_input
 from pyhedonic.inputs import columns, ids
@@ -37,7 +37,7 @@ _NAMES = {"median_ratio": "level", "cod": "evenness", "prd": "PRD", "prb": "PRB"
 
 def _held_back(fit: Fit) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A fifth of the fit's sales, and their values by the same model fitted to the rest."""
-    design = fit.problem.design
+    design = fit.regression.design
     held = np.zeros(len(design.y), dtype=bool)
     held[design.order[2::5]] = True
     levels = None if design.areas.levels == [area_input.WHOLE] else design.areas.levels
@@ -57,7 +57,7 @@ def _held_back(fit: Fit) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def _was_fitted(fit: Fit, rows: pd.DataFrame) -> Array:
     """The rows that have all the numbers and dates of one of the fit's sales."""
-    design = fit.problem.design
+    design = fit.regression.design
     if not fit.has_sales:
         return np.zeros(len(rows), dtype=bool)
     names = [*design.formula.left.columns, *design.formula.sale_columns]
@@ -75,7 +75,7 @@ class _Report:
         return "" if np.isnan(amount) else f"{self.currency}{float(f'{amount:.3g}'):,.0f}"
 
     def points(self, rows: pd.DataFrame) -> gpd.GeoSeries | None:
-        place = coordinates(self.fit.problem.design.formula.sale_columns)
+        place = coordinates(self.fit.regression.design.formula.sale_columns)
         names = ["lon", "lat"] if geo.degree_order(place, affixed=True) else ["x", "y"]
         return geo.find_geometry(pd.DataFrame(rows[place].to_numpy(dtype=float), columns=names)) if place else None
 
@@ -172,7 +172,8 @@ class _Report:
                 scale="diverging",
                 limits=(-15, 15),
             )
-            for area_id, point in geo.in_metres(shapes).representative_point()[: 60 * (len(shapes) <= 60)].items():
+            labelled = geo.in_metres(shapes).representative_point().items() if len(shapes) <= 60 else ()
+            for area_id, point in labelled:
                 ax.annotate(plots.style.text(area_id), (point.x, point.y), ha="center", va="center", fontsize="small")
             yield page.picture(ax, "Value over price in each area")
         shown = shown.set_axis([f"{name} {label}" for label in shown.index])
@@ -220,7 +221,9 @@ class _Report:
             )
         sound = np.flatnonzero(valued["status"] == "ok")
         sound = sound[sample_of(len(sound))]
-        place = Triage.of(self.fit.problem, triage.dated(self.fit.problem.design, homes.iloc[sound], self.date), None)
+        place = Triage.of(
+            self.fit.regression, triage.dated(self.fit.regression.design, homes.iloc[sound], self.date), None
+        )
         if len(sound) and (points := self.points(place.table)) is not None:
             shown = valued.iloc[sound].reset_index(drop=True)
             table = gpd.GeoDataFrame(
@@ -232,8 +235,8 @@ class _Report:
             yield page.picture(plots.value_map(table, "width", label=label), "A map of their uncertainty")
 
     def sales(self) -> Iterator[Item]:
-        fit, time = self.fit, triage.time_columns(self.fit.problem.design)[0]
-        yield Item("note", f"The model learned from {len(fit.problem.design.y):,} sales.")
+        fit, time = self.fit, triage.time_columns(self.fit.regression.design)[0]
+        yield Item("note", f"The model learned from {len(fit.regression.design.y):,} sales.")
         if unused := 0 if fit.set_aside is None else len(fit.set_aside):
             assert fit.set_aside is not None
             yield page.table(fit.set_aside["reason"].value_counts().rename_axis(None).to_frame("Sales set aside"))
@@ -259,7 +262,7 @@ def report(
         currency: a sign to put before amounts, such as "$".
     """
     require_valuation(fit, "A valuation report")
-    design, target = fit.problem.design, require_writable(path)
+    design, target = fit.regression.design, require_writable(path)
     made = _Report(fit, currency.replace("{", "(").replace("}", ")"), valuation_date(fit, as_of))
     by = by or (None if design.areas.levels == [area_input.WHOLE] else design.areas.levels[-1])
     if holdout is None:
@@ -268,11 +271,13 @@ def report(
         rows, predicted = _held_back(fit)
         how = "The model was fitted again without a fifth of the sales that it had accepted, and then valued those"
     else:
-        rows = Triage.of(fit.problem, design.named(holdout, "held-out sales"), None, design.formula.left.columns).table
+        rows = Triage.of(
+            fit.regression, design.named(holdout, "held-out sales"), None, design.formula.left.columns
+        ).table
         if (seen := _was_fitted(fit, rows)).mean() > 0.01:  # a few may be twins, such as like flats sold together
             raise InputError(
                 f"{seen.sum():,} of the held-out sales were fitted, and would flatter the model: "
-                f"{some(rows.index[seen], int(seen.sum()))}. Remove them, or give no `holdout`."
+                f"{listing(rows.index[seen], int(seen.sum()))}. Remove them, or give no `holdout`."
             )
         predicted, how = fit.predict(rows, invalid="flag"), "The model valued sales that it had never seen"
     tested = predicted.assign(price=design.formula.response.quantity(rows))

@@ -29,19 +29,19 @@ LOW_STEP = 0.5
 
 def require_valuation(fit: Fit, purpose: str) -> None:
     fit.draws_for(purpose)
-    if not fit.problem.design.formula.response.is_proportional or fit.problem.bands:
+    if not fit.regression.design.formula.response.is_proportional or fit.regression.bands:
         raise InputError(f"{purpose} needs an area model of a log price. Fit log(price), or use ph.valuation.fit.")
 
 
 def valuation_date(fit: Fit, as_of: Any) -> Any:
     """By default, that of the last sale; None for a fit with no term in time."""
-    design = fit.problem.design
+    design = fit.regression.design
     times = triage.time_columns(design, needed=as_of is not None)
     return triage.as_date(design.known[times[0]].max() if as_of is None else as_of) if times else None
 
 
 def likeness(fit: Fit, homes: pd.DataFrame, prices: Any, dates: bool = False) -> Likeness:
-    design = fit.problem.design
+    design = fit.regression.design
     names = dict.fromkeys([*design.formula.sale_columns, *design.areas.levels])
     unused = [WHOLE, *design.borrowed, *([] if dates else triage.time_columns(design, needed=False))]
     area = None if design.areas.levels == [WHOLE] else design.areas.levels[-1]
@@ -59,8 +59,8 @@ class Filled:
 
     @classmethod
     def of(cls, fit: Fit, parcels: pd.DataFrame, as_of: Any) -> Filled:
-        design = fit.problem.design
-        found = Triage.of(fit.problem, triage.dated(design, parcels, as_of), None)
+        design = fit.regression.design
+        found = Triage.of(fit.regression, triage.dated(design, parcels, as_of), None)
         names = [name for name in found.gaps if name in design.known]
         for name in (name for name in names if name not in (*design.areas.levels, *coordinates(names))):
             if (known := design.known[name]).dtype.kind in "if":  # as offices mark an unknown size or year
@@ -111,7 +111,7 @@ def _pooled(copies: pd.DataFrame, prob: float) -> pd.DataFrame:
 
 def _predicted(fit: Fit, homes: pd.DataFrame, prob: float, date: Any) -> pd.DataFrame:
     """With a status for each home in a group that sold far under like ones, which may be no sales of such homes."""
-    design, result, faults = fit.problem.design, fit.predict(homes, prob=prob, as_of=date), {}
+    design, result, faults = fit.regression.design, fit.predict(homes, prob=prob, as_of=date), {}
     for step in (e for e in design.formula.sale.expressions if e.calls("I")):
         own = design.X.columns_of(Part([(step.text,)], [], []))
         if len(own) == 1 and any(isinstance(node, ast.Compare) for node in ast.walk(step.tree)):

@@ -13,8 +13,8 @@ from pyhedonic.errors import InputError, require_choice, suggest
 from pyhedonic.inputs.design import Design
 from pyhedonic.inputs.weights import binary
 from pyhedonic.limits import require_within
-from pyhedonic.problems.area import AreaProblem
-from pyhedonic.problems.area_equations import Effects
+from pyhedonic.regressions.area import AreaRegression
+from pyhedonic.regressions.area_equations import Effects
 from pyhedonic.zoo.base import AreaModel
 
 State = dict[str, Any] | None
@@ -195,7 +195,7 @@ class MESF(_Filter):
     def chosen(self, design: Design, candidates: moran.Eigenvectors) -> moran.Eigenvectors:
         if self.select == "all":
             return candidates
-        moments = AreaProblem(design, None, Effects()).identified_moments()
+        moments = AreaRegression(design, None, Effects()).identified_moments()
         penalty = 2 if self.select == "aic" else math.log(len(design.y))
         return candidates.only(np.sort(likelihood.forward_selection(moments, design.Z, candidates.vectors, penalty)))
 

@@ -12,13 +12,17 @@ from pyhedonic.files import FilePath, shipped
 from pyhedonic.inputs.columns import names as listed
 from pyhedonic.inputs.design import Design
 from pyhedonic.priors import Priors
-from pyhedonic.problems.area import AreaProblem
-from pyhedonic.problems.area_equations import Effects
-from pyhedonic.problems.base import Problem
-from pyhedonic.problems.student_t import SkewTProblem, StudentTProblem
+from pyhedonic.regressions.area import AreaRegression
+from pyhedonic.regressions.area_equations import Effects
+from pyhedonic.regressions.base import Regression
+from pyhedonic.regressions.student_t import SkewTRegression, StudentTRegression
 from pyhedonic.stan.program import flattened
 
-_ERRORS: dict[str, type[AreaProblem]] = {"normal": AreaProblem, "t": StudentTProblem, "skew-t": SkewTProblem}
+_ERRORS: dict[str, type[AreaRegression]] = {
+    "normal": AreaRegression,
+    "t": StudentTRegression,
+    "skew-t": SkewTRegression,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,8 +83,8 @@ class Model(ABC):
         return {"most_dense": math.inf}
 
     @abstractmethod
-    def bind(self, design: Design, priors: Priors | None, state: dict[str, Any] | None = None) -> Problem:
-        """The model on this design. `state` is the `Problem.state` of a saved fit."""
+    def bind(self, design: Design, priors: Priors | None, state: dict[str, Any] | None = None) -> Regression:
+        """The model on this design. `state` is the `Regression.state` of a saved fit."""
 
     def _freeze_names(self, option: str) -> None:
         """Keep an option that lists columns as a tuple."""
@@ -124,14 +128,14 @@ class AreaModel(Model):
     def effects(self, design: Design, state: dict[str, Any] | None) -> Effects: ...
 
     @property
-    def problem_class(self) -> Callable[[Design, Priors | None, Effects], Problem]:
+    def regression_class(self) -> Callable[[Design, Priors | None, Effects], Regression]:
         return _ERRORS[self.errors]
 
     def unselected(self) -> AreaModel:
         """The model with nothing chosen by looking at the prices, as a simulation needs it."""
         return self
 
-    def bind(self, design: Design, priors: Priors | None, state: dict[str, Any] | None = None) -> Problem:
+    def bind(self, design: Design, priors: Priors | None, state: dict[str, Any] | None = None) -> Regression:
         effects, levels = self.effects(design, state), design.areas.levels
         if effects.random and len(design.areas) < 2:
             raise InputError(f"There is only one {levels[-1]!r}, so it has no spread to estimate. Use 'hedonic'.")
@@ -141,4 +145,4 @@ class AreaModel(Model):
                 raise InputError(
                     f"{level!r} parts the areas no differently from the level beside it. Remove it from `area`."
                 )
-        return self.problem_class(design, priors, effects)
+        return self.regression_class(design, priors, effects)

@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any, ClassVar
 
 from pyhedonic.errors import InputError
-from pyhedonic.flood.log_problem import BY_ERRORS
-from pyhedonic.flood.problem import FloodProblem
+from pyhedonic.flood.log_regression import BY_ERRORS
+from pyhedonic.flood.regression import FloodRegression
 from pyhedonic.inputs.design import Design
 from pyhedonic.inputs.formula import Formula
 from pyhedonic.priors import Priors
-from pyhedonic.problems.area_equations import Effects
-from pyhedonic.problems.base import Problem
+from pyhedonic.regressions.area_equations import Effects
+from pyhedonic.regressions.base import Regression
 from pyhedonic.zoo.base import AreaModel, Model
 
 _MOST_EFFECTS = 300
@@ -64,11 +64,11 @@ class Flood(AreaModel):
         return Effects()
 
     @property
-    def problem_class(self) -> Callable[..., Problem]:
-        kind = BY_ERRORS[self.errors] if self.log else FloodProblem
+    def regression_class(self) -> Callable[..., Regression]:
+        kind = BY_ERRORS[self.errors] if self.log else FloodRegression
         return partial(kind, list(self.exposure), self.floor_area, self.only_discounts)
 
-    def bind(self, design: Design, priors: Priors | None, state: dict[str, Any] | None = None) -> Problem:
+    def bind(self, design: Design, priors: Priors | None, state: dict[str, Any] | None = None) -> Regression:
         if design.area_terms.names:
             raise InputError(f"{self.name} has no area terms. Move those after the '|' in among the sale terms.")
         response = design.formula.response
@@ -90,7 +90,7 @@ class Flood(AreaModel):
                     f"{self.name} cannot take {smooth.name}: its sampler is dense in that term's {len(smooth.keep):,} "
                     "effects. Use a log price, s(lon, lat), te(), fewer levels, or a further level of `area`."
                 )
-        return self.problem_class(design, priors)
+        return self.regression_class(design, priors)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,10 @@
 """What the benchmarks share."""
 
 import argparse
+import pickle
 import resource
+import subprocess
+import tempfile
 import time
 import warnings
 from collections.abc import Callable
@@ -9,10 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import pyhedonic as ph
 from pyhedonic.fitting import as_model
+from pyhedonic.results.mixing import mixing
 from pyhedonic.stan.program import Program
 
 LEVELS = ["county", "tract", "block_group", "block"]
@@ -56,10 +61,24 @@ def real(folder: Path, year: int | None = None) -> Case:
     terms = (
         ["log(living_area)", "log(lot_size)", "beds", "baths"] if "beds" in sales else ["log(gross_sqft)", "families"]
     )
-    terms += ["year_built", *["C(year)"] * (year is None)]
+    terms += ["year_built"] if year else ["year_built", "C(year)"]
     formula = f"log(price) ~ {' + '.join(terms)} | {AREA_TERMS}"
     areas = ph.read(folder / "areas.gpkg", ids="block_group")
     return Case(formula, sales if year is None else sales[sales["year"] == year], areas, "block_group")
+
+
+def least_ess(arrays: list[np.ndarray]) -> float:
+    """Of arrays whose first axes are chain and draw."""
+    return min(np.nanmin(mixing(np.moveaxis(a.reshape(*a.shape[:2], -1), 2, 0))[1:]) for a in arrays)
+
+
+def in_pymc(python: Path, name: str, inputs: dict[str, Any], **options: Any) -> tuple[float, float]:
+    """The least ESS and the seconds of a model in pymc_peers.py. `options` go to nutpie."""
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "job")).write_bytes(pickle.dumps((name, inputs, {"chains": 4, "seed": 1} | options)))
+        subprocess.run([python, Path(__file__).with_name("pymc_peers.py"), file], check=True)
+        arrays, seconds = pickle.loads(file.read_bytes())
+    return least_ess(arrays), seconds
 
 
 def checks(fit: ph.Fit) -> dict[str, Any]:
@@ -73,11 +92,13 @@ def checks(fit: ph.Fit) -> dict[str, Any]:
     }
 
 
-def parser(description: str | None, real_data: bool = False) -> argparse.ArgumentParser:
+def parser(description: str | None, real_data: bool = False, pymc: bool = False) -> argparse.ArgumentParser:
     warnings.simplefilter("ignore")  # the tables show the checks
     options = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     if real_data:
         options.add_argument("folders", nargs="*", type=Path, help="each with sales.csv.gz and areas.gpkg")
+    if pymc:
+        options.add_argument("--pymc", type=Path, metavar="PYTHON", help="one that has pymc, nutpie and bambi")
     return options
 
 

@@ -52,7 +52,9 @@ if __name__ == "__main__":
                 text = text.replace(old, new)
             with tempfile.TemporaryDirectory() as folder:
                 (file := Path(folder, "edited.stan")).write_text(text)
-                fit, seconds = case.fit(ph.zoo.HSAR(stan_file=file, columns=["living_area"] * (name == "effect")))
+                fit, seconds = case.fit(
+                    ph.zoo.HSAR(stan_file=file, columns=["living_area"] if name == "effect" else [])
+                )
             row = {"seconds": seconds, "ess/s": fit.diagnostics.least_ess / seconds, "passed": fit.diagnostics.ok}
             row["steps"] = fit.idata["sample_stats"]["n_steps"].mean().item()
             if args.sales:

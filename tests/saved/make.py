@@ -49,7 +49,7 @@ if __name__ == "__main__":
         fit = wanted[name].fit(method="laplace", chains=1, draws=100) if quick else converged(wanted[name])
         fit.save(folder / f"{name}.nc")
         answers[name] = {
-            "median": fit.predict(fit.problem.design.sales[:3])["median"].tolist(),
+            "median": fit.predict(fit.regression.design.sales[:3])["median"].tolist(),
             "dic": fit.dic()["dic"].values[:2].tolist(),
             "elpd": fit.loo().elpd,
         }

@@ -15,23 +15,25 @@ from pyhedonic.algebra.sale_level import SaleLevel
 from pyhedonic.arrays import Array, blocks
 from pyhedonic.limits import require_within
 from pyhedonic.priors import Priors
-from pyhedonic.problems.area_equations import AreaEquations, Tails
+from pyhedonic.regressions.area_equations import AreaEquations, Tails
 from pyhedonic.threads import in_threads
 
 
 class SaleRows:
-    def __init__(self, problem: AreaEquations) -> None:
-        design, moments, self.problem = problem.design, problem.moments, problem
+    def __init__(self, regression: AreaEquations) -> None:
+        design, moments, self.regression = regression.design, regression.moments, regression
         order, J, K, G = design.order, len(design.areas), design.X.dense.width, design.noise.dense.width
-        terms = [Block(sparse.csr_array((J, size)), Independent(size)) for size in problem.sparse_scales.values()]
-        padded = np.c_[np.zeros((J, G)), problem.area_columns]
-        self._collapsed = collapsed = SaleLevel(moments, padded, [*terms, *problem.blocks], problem.effects.filtered)
+        terms = [Block(sparse.csr_array((J, size)), Independent(size)) for size in regression.sparse_scales.values()]
+        padded = np.c_[np.zeros((J, G)), regression.area_columns]
+        self._collapsed = collapsed = SaleLevel(
+            moments, padded, [*terms, *regression.blocks], regression.effects.filtered
+        )
         require_within("sales times terms passed to Stan", len(order) * len(collapsed.pilot))
         self._X = collapsed.outside[design.area[order], :-1]
         for rows in blocks(len(order), K):
             self._X[rows, :K] = design.X.dense[order[rows]] - moments.x_mean
         self._y, self._noise_span = design.y[order], slice(K, K + G)
-        self._G = design.noise.dense[order] - problem.noise_moments.x_mean
+        self._G = design.noise.dense[order] - regression.noise_moments.x_mean
         own, noise = design.X.sparse_part(order), design.noise.sparse_part(order)
         by_area = collapsed.A[design.area[order]][:, own.shape[1] + noise.shape[1] :]
         self._A = sparse.hstack([own, sparse.csr_array(noise.shape), by_area], format="csr")
@@ -75,22 +77,22 @@ class SaleRows:
 
     def start(self) -> SaleLevel:
         zeros = np.zeros(len(self._y))
-        return self._collapse(self._y, zeros + 1, zeros, 2 * self.problem.residual_sd**2, len(zeros), 0)
+        return self._collapse(self._y, zeros + 1, zeros, 2 * self.regression.residual_sd**2, len(zeros), 0)
 
     def scored(self, coef: Array, effects: Array, sigma: float, priors: Priors) -> SaleLevel:
         """The next round, from the unknowns' means in the first column and some draws of them in the others."""
         fitted, noise = self._X @ coef + self._A @ effects, self._G @ coef[self._noise_span] + self._A_noise @ effects
-        level, noise = noise[:, 0].mean(), noise - noise.mean(axis=0)
+        centre, noise = noise[:, 0].mean(), noise - noise.mean(axis=0)
         # A first step of scoring can overshoot by far where errors are wild.
         self.log_spread = self.log_spread + (noise[:, 0] - self.log_spread).clip(-1, 1)
         self.log_spread -= self.log_spread.mean()
         spread = np.exp(self.log_spread)
         deviations = (fitted[:, 1:] - fitted[:, :1]) / spread[:, None]
-        scores = self.problem.scores((self._y - self.offset - fitted[:, 0]) / spread, deviations, priors, self.tails)
+        scores = self.regression.scores((self._y - self.offset - fitted[:, 0]) / spread, deviations, priors, self.tails)
         step, count = (scores.spread - scores.spread.mean()) / scores.information, float(len(spread))
         # Working residuals say nothing of sigma, so the sum of squares is made what the errors' own scale implies.
         gap, self.tails = 0.0, scores.tails
-        if scores.tails and not self.problem.is_thin:
+        if scores.tails and not self.regression.is_thin:
             sigma = np.exp(scores.tails[0][0])
             gap = count * sigma**2 - scores.weights @ (scores.residuals**2 + np.mean(deviations**2, axis=1))
         if gap < 0:  # a larger count has the same slope in sigma, and cannot reward a sigma of zero
@@ -99,4 +101,4 @@ class SaleRows:
         gap -= noise_weight * step @ step
         count += scores.information * np.mean(np.sum((noise[:, 1:] - noise[:, :1]) ** 2, axis=0))
         y, weights = fitted[:, 0] + spread * scores.residuals, scores.weights / spread**2
-        return self._collapse(y, weights, self.log_spread + level + step, noise_weight, count, gap)
+        return self._collapse(y, weights, self.log_spread + centre + step, noise_weight, count, gap)

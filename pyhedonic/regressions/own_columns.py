@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyhedonic.errors import InputError, some
+from pyhedonic.errors import InputError, listing
 from pyhedonic.inputs import columns, kinds
 
 
@@ -26,13 +26,13 @@ def column_inputs(
             if not values.all():
                 new = column[values == 0].unique()
                 raise InputError(
-                    f"{name!r} has the level {some(new)}, and the fit knows only {some(levels)}. Recode it."
+                    f"{name!r} has the level {listing(new)}, and the fit knows only {listing(levels)}. Recode it."
                 )
         else:
             values = (kinds.days(column) if column.dtype.kind == "M" else column).to_numpy(dtype=float)
         if declared[name] == "int" and (broken := values % 1 != 0).any():
             raise InputError(
-                f"{name!r} holds {some(values[broken], most=3)}, and is declared int. Declare it as a vector."
+                f"{name!r} holds {listing(values[broken], most=3)}, and is declared int. Declare it as a vector."
             )
         inputs[str(name)] = values.astype(np.int64) if declared[name] == "int" else values
     return inputs

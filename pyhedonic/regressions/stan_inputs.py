@@ -12,7 +12,7 @@ from pyhedonic.algebra.change_of_variables import ChangeOfVariables, Gaussian, G
 from pyhedonic.algebra.fields import SAR
 from pyhedonic.algebra.moments import Moments
 from pyhedonic.arrays import Array
-from pyhedonic.problems.prefit import NOISE, OTHERS, RATIO, RHO, Mode, Prefit
+from pyhedonic.regressions.prefit import NOISE, OTHERS, RATIO, RHO, Mode, Prefit
 
 NAMES = (
     "sizes", "hyper_map", "centre", "conditional_map", "mode_map", "stretch_map", "dense_map", "diagonal_map",
@@ -52,7 +52,7 @@ def follows_rho(mode: Mode) -> bool:
 
 def terms_bend(mode: Mode) -> bool:
     """Whether the effects also rest on area terms that pass through a filter with that rho."""
-    return mode.effects.filtered and bool(mode.problem.area_columns.size) and follows_rho(mode)
+    return mode.effects.filtered and bool(mode.regression.area_columns.size) and follows_rho(mode)
 
 
 class _Unknowns:
@@ -64,9 +64,9 @@ class _Unknowns:
         self.x, self.P = np.r_[self.coef, effects[: 0 if integrate_u else None]], len(self.coef)
         self.D, modal = len(self.x), np.exp(mode.x[OTHERS])
         falls = [share[values < _FALL * top].sum() for (values, share), top in zip(mode.profiles, modal, strict=True)]
-        self.loose = np.array(falls) > (_SPARSE_CHANCE if mode.problem.sparse_scales else _CHANCE)
+        self.loose = np.array(falls) > (_SPARSE_CHANCE if mode.regression.sparse_scales else _CHANCE)
         self.pieces: list[Any] = [sparse.csr_array((self.D, self.D))] * _OTHERS
-        self.weights, self.pulls = [1.0, self.at.noise**-2, 0.0, 0.0, 0.0], [np.zeros(self.D)] * _OTHERS
+        self.weights, self.scores = [1.0, self.at.noise**-2, 0.0, 0.0, 0.0], [np.zeros(self.D)] * _OTHERS
         self.groups: list[Group] = []
         self.inverse_counts, self.typical_ratios = np.zeros(3), np.zeros(0)
         self._sales(integrate_u)
@@ -84,7 +84,7 @@ class _Unknowns:
         collapsed, n = self.collapsed, self.collapsed.moments.n
         contrast, B = np.r_[collapsed.pilot - self.coef, 1], collapsed.outside
         if integrate_u:
-            self.pieces[_DATA], self.pulls[_DATA] = (
+            self.pieces[_DATA], self.scores[_DATA] = (
                 self._padded(collapsed.within[:-1, :-1]),
                 (collapsed.within @ contrast)[:-1],
             )
@@ -92,8 +92,8 @@ class _Unknowns:
             cross, effects = sparse.csr_array(collapsed.cross[:, :-1]), self.x[self.P :]
             parts = [[sparse.csr_array(collapsed.total[:-1, :-1]), cross.T], [cross, collapsed.information]]
             self.pieces[_DATA] = sparse.block_array(parts, format="csr")
-            pulls = (collapsed.total @ contrast - effects @ collapsed.cross)[:-1], collapsed.cross @ contrast
-            self.pulls[_DATA] = np.r_[pulls[0], pulls[1] - collapsed.information @ effects]
+            scores = (collapsed.total @ contrast - effects @ collapsed.cross)[:-1], collapsed.cross @ contrast
+            self.scores[_DATA] = np.r_[scores[0], scores[1] - collapsed.information @ effects]
         if integrate_u:  # an area's mean then has a variance of its own, for which three typical counts stand
             sold = np.flatnonzero(n)[np.argsort(n[n > 0], kind="stable")]
             for k, areas in enumerate(np.array_split(sold, 3)):
@@ -102,7 +102,10 @@ class _Unknowns:
                 weight = np.zeros(len(n))
                 weight[areas] = 1 / (self.at.tau**2 + self.at.noise**2 / n[areas]) / self.weights[_AREA[k]]
                 between = B.T @ (weight[:, None] * B)
-                self.pieces[_AREA[k]], self.pulls[_AREA[k]] = self._padded(between[:-1, :-1]), (between @ contrast)[:-1]
+                self.pieces[_AREA[k]], self.scores[_AREA[k]] = (
+                    self._padded(between[:-1, :-1]),
+                    (between @ contrast)[:-1],
+                )
 
     def _add(self, members: Array | slice, precision: Array | float, scale: float) -> int:
         """A piece of independent priors around zero."""
@@ -110,17 +113,17 @@ class _Unknowns:
         diagonal[members] = precision
         self.pieces.append(sparse.diags_array(diagonal, format="csr"))
         self.weights.append(scale**-2)
-        self.pulls.append(-diagonal * self.x)
+        self.scores.append(-diagonal * self.x)
         return len(self.pieces) - 1
 
     def _outer_levels(self) -> None:
         for k, scale in enumerate(self.at.scales["tau_outer"]):
-            members = self.P + np.r_[self.collapsed.spans[len(self.mode.problem.block_scales) + k]]
+            members = self.P + np.r_[self.collapsed.spans[len(self.mode.regression.block_scales) + k]]
             self.groups.append(Group(members, [self._add(members, 1, scale)], self.loose[k]))
 
     def _coefficients(self) -> None:
-        problem, at, first = self.mode.problem, self.at, len(self.pieces)
-        penalty, spans = self.mode.penalty, dict(zip(problem.block_scales, self.collapsed.spans, strict=False))
+        regression, at, first = self.mode.regression, self.at, len(self.pieces)
+        penalty, spans = self.mode.penalty, dict(zip(regression.block_scales, self.collapsed.spans, strict=False))
         for k, (column, scale) in enumerate(zip(penalty.T, at.scales["smooth_sd"], strict=True)):
             if k in spans:
                 members, loose = self.P + np.r_[spans[k]], self.loose[first + k - _OTHERS]
@@ -133,18 +136,18 @@ class _Unknowns:
             loose = bool(self.loose[own - _OTHERS].any())
             self.groups.append(Group(members, own.tolist(), loose, apart=loose and len(own) > 1))
         mean, precision = self.mode.prior(at)
-        if (vectors := problem.effects.eigenvectors) and problem.effects.shrunk:
+        if (vectors := regression.effects.eigenvectors) and regression.effects.shrunk:
             ratios, start = np.abs(vectors.ratios), self.P - 1 - len(vectors.names)
             bins = np.array_split(np.argsort(-ratios, kind="stable"), min(_EIGENVALUE_BINS, len(ratios)))
-            self.typical_ratios = np.array([np.exp(np.log(ratios[some]).mean()) for some in bins])
+            self.typical_ratios = np.array([np.exp(np.log(ratios[binned]).mean()) for binned in bins])
             scales = at.scales["omega"] * self.typical_ratios ** at.scales["kappa"].clip(0, 15)
-            for members, scale in zip((start + np.sort(some) for some in bins), scales, strict=True):
+            for members, scale in zip((start + np.sort(binned) for binned in bins), scales, strict=True):
                 self.groups.append(Group(members, [self._add(members, precision[members] * scale**2, scale)], True))
         free = np.setdiff1d(np.arange(self.P), np.concatenate([[-1], *(group.members for group in self.groups)]))
         fixed = np.zeros(self.D)
         fixed[free] = precision[free]
         self.pieces[_CONSTANT] = sparse.diags_array(fixed, format="csr")
-        self.pulls[_CONSTANT] = fixed * (np.pad(mean, (0, self.D - self.P)) - self.x)
+        self.scores[_CONSTANT] = fixed * (np.pad(mean, (0, self.D - self.P)) - self.x)
         self._free = Group(free, _AREA, False)
 
     def _area_effects(self) -> None:
@@ -156,11 +159,12 @@ class _Unknowns:
             assert isinstance(field, SAR)
             inside = sparse.csr_array(collapsed.inside[:, :-1])
             inside.resize(own.shape)
-            level, lag = own + inside, field.graph @ own
-            pieces = [level.T @ level, -(level.T @ lag + lag.T @ level), pieces[2]]
-        self.weights[2:5] = [(at.rho**k if self.mode.effects.spatial else 1) / at.tau**2 for k in range(3)]
+            unfiltered, lag = own + inside, field.graph @ own
+            pieces = [unfiltered.T @ unfiltered, -(unfiltered.T @ lag + lag.T @ unfiltered), pieces[2]]
+        for power, k in enumerate(_AREA):
+            self.weights[k] = (at.rho**power if self.mode.effects.spatial else 1) / at.tau**2
         for k, piece in zip(_AREA, pieces, strict=False):
-            self.pieces[k], self.pulls[k] = sparse.csr_array(piece), -(piece @ self.x)
+            self.pieces[k], self.scores[k] = sparse.csr_array(piece), -(piece @ self.x)
         # Loose effects follow no other unknown. Where some need them to, tau must be looser to count.
         needed = self.mode.sizes["tau_outer"] or terms_bend(self.mode)
         self.groups.append(Group(members, _AREA, self.mode.sd[RATIO] > LOOSE * (2 if needed else 1)))
@@ -172,7 +176,7 @@ class _Unknowns:
         def is_changeable(group: Group) -> bool:
             return group.loose or (group.pieces == _AREA and follows_rho(self.mode))
 
-        if not self.mode.problem.sparse_scales:
+        if not self.mode.regression.sparse_scales:
             for group in blocks:
                 if dense + len(group.members) > (DENSE_IF_LOOSE if is_changeable(group) else _DENSE):
                     break
@@ -212,17 +216,17 @@ class _Unknowns:
             if np.diff(place).min(initial=1) < 0
             else self.pieces
         )
-        pulls = np.column_stack(self.pulls)[self.order]
+        scores = np.column_stack(self.scores)[self.order]
         return Gaussian(
             pieces,
             np.array(self.weights),
             tilted,
             self.x[self.order],
-            pulls,
+            scores,
             groups,
             start,
             anchored,
-            bool(self.mode.problem.sparse_scales),
+            bool(self.mode.regression.sparse_scales),
             rotated,
         )
 
@@ -242,7 +246,7 @@ class _Unknowns:
 def _pooling(mode: Mode) -> tuple[float, float]:
     """The ratio at which tau is lost in the noise, and how far the noise gives way to tau.
 
-    They match the log-determinant near the mode to `give` N log(ratio^2 + knee^2), as it is for equal counts.
+    They match the log-determinant near the mode to trade * N log(ratio^2 + width^2), as it is for equal counts.
     """
     centre, step = mode.x.copy(), 0.02 * np.eye(len(mode.x))[RATIO]
     centre[RATIO] = np.log(ratio := max(mode.best.ratio, 0.03 * mode.noise_ratio))
@@ -251,16 +255,20 @@ def _pooling(mode: Mode) -> tuple[float, float]:
     return ratio * np.sqrt(1 / share - 1), min(1, rise.mean() / 0.04 / share / mode.collapsed.moments.count)
 
 
-def _hyper_map(prefit: Prefit, knees: Array) -> Array:
-    """For `hyperparameters_jacobian`. `knees` are those of the other scales, as shares of their modes."""
+def _hyper_map(prefit: Prefit, linear_widths: Array) -> Array:
+    """For `hyperparameters_jacobian`. `linear_widths` are those of the other scales, as shares of their modes."""
     mode, axes = prefit.mode, np.eye(len(prefit.mode.x))
-    knee, give = _pooling(mode) if mode.effects.random else (1.0, 0.0)
+    linear_width, trade = _pooling(mode) if mode.effects.random else (1.0, 0.0)
 
     def pooled(x: Array) -> float:
-        return float(np.log(np.hypot(np.exp(x[RATIO]) * mode.effects.random, knee)))
+        return float(np.log(np.hypot(np.exp(x[RATIO]) if mode.effects.random else 0, linear_width)))
 
     # Stan's coordinates are the search's less a multiple of the log pooled ratio, which takes their correlation away.
-    covariance, rate, slopes = mode.covariance, mode.best.ratio**2 / (mode.best.ratio**2 + knee**2), -give * axes[NOISE]
+    covariance, rate, slopes = (
+        mode.covariance,
+        mode.best.ratio**2 / (mode.best.ratio**2 + linear_width**2),
+        -trade * axes[NOISE],
+    )
     if mode.effects.spatial:  # where tau is loose, the curvature at the mode says little of this
         variance = covariance[RATIO, RATIO]
         slopes[RHO] = covariance[RATIO, RHO] / variance / rate / (1 + (variance / 0.16) ** 2)
@@ -273,46 +281,52 @@ def _hyper_map(prefit: Prefit, knees: Array) -> Array:
         tail_rows = np.column_stack([means[1:], spreads, np.zeros((len(spreads), 3)), follows * spreads])
         sd[NOISE] *= np.sqrt((joint[0, 0] - follows @ joint[0, 1:]) * 2 * mode.collapsed.count)
     values = np.exp(centre)
-    table[:, :3] = modes.scale_map(values, sd, np.r_[values[NOISE] / 4, mode.noise_ratio, 1, knees * values[OTHERS]]).T
+    table[:, :3] = modes.scale_map(
+        values, sd, np.r_[values[NOISE] / 4, mode.noise_ratio, 1, linear_widths * values[OTHERS]]
+    ).T
     for row, (scales, share) in zip(table[OTHERS], mode.profiles, strict=True):
         x = np.arcsinh(scales / row[2])
-        # The density is even in x. Where it is still high at zero, the two halves are one.
+        # The density is even in x. Where it is still high at zero, its two sides are one.
         density = share / np.gradient(x)
         joined = density[0] > 0.02 * density.max()
         row[0] = 0 if joined else share @ x
         row[1] = 1.1 * np.sqrt(share @ (x - row[0]) ** 2)
-    table[:, 3], table[NOISE, 4] = slopes, knee
+    table[:, 3], table[NOISE, 4] = slopes, linear_width
     if mode.effects.spatial:
         # The skew takes the cubic term out of the log density, which has a long tail towards rho = 1.
         below, above = (mode.energy(mode.x + sign * sd[RHO] * axes[RHO]) for sign in (-1, 1))
         skew = np.clip(2 * (below - above), -0.5, 0.5)
         table[RHO, :3] = centre[RHO] + skew * sd[RHO] / 2, sd[RHO], skew
-    if mode.problem.sparse_scales:  # beside a field these have long tails, and steps are small enough to spare
+    if mode.regression.sparse_scales:  # beside a field these have long tails, and steps are small enough to spare
         table[[RATIO, RHO], 1] *= 1.6
         tail_rows[:, [1, 5]] *= 1.6
     order = [k for k in (NOISE, RATIO, *range(len(sd))[OTHERS], RHO) if mode.used[k]]
     return np.r_[table[order], tail_rows]
 
 
-def change_of_variables(prefit: Prefit, integrate_u: bool, pulls: Iterable[Array] = ()) -> dict[str, Any]:
-    """Each of the further `pulls` has a weight of its own, which is zero at the mode."""
+def change_of_variables(prefit: Prefit, integrate_u: bool, scores: Iterable[Array] = ()) -> dict[str, Any]:
+    """Each of the further `scores` has a weight of its own, which is zero at the mode."""
     unknowns, sizes = _Unknowns(prefit.mode, integrate_u), prefit.mode.sizes
-    for pull in pulls:
-        unknowns.pieces.append(sparse.csr_array((len(pull), len(pull))))
+    for score in scores:
+        unknowns.pieces.append(sparse.csr_array((len(score), len(score))))
         unknowns.weights.append(0.0)
-        unknowns.pulls.append(pull)
+        unknowns.scores.append(score)
     gaussian = unknowns.gaussian()
     change = ChangeOfVariables.of(gaussian)
-    knees = [
-        change.knee(gaussian, piece) for piece in range(_OTHERS, _OTHERS + sizes["tau_outer"] + sizes["smooth_sd"])
+    linear_widths = [
+        change.linear_width(gaussian, piece)
+        for piece in range(_OTHERS, _OTHERS + sizes["tau_outer"] + sizes["smooth_sd"])
     ]
     if prefit.mode.effects.shrunk:
-        knees += [
-            min(change.knee(gaussian, piece) for piece in range(_OTHERS + len(knees), len(gaussian.pieces))),
+        linear_widths += [
+            min(
+                change.linear_width(gaussian, piece)
+                for piece in range(_OTHERS + len(linear_widths), len(gaussian.pieces))
+            ),
             1e-3,
         ]
     inputs = change.inputs(unknowns.to_stan()[:, unknowns.order], gaussian.mode) | {
-        "hyper_map": _hyper_map(prefit, np.array(knees))
+        "hyper_map": _hyper_map(prefit, np.array(linear_widths))
     }
     return inputs | {
         "sizes": [len(inputs["hyper_map"]), *inputs["sizes"]],

@@ -8,8 +8,8 @@ import numpy as np
 from pyhedonic.algebra import lookup, modes
 from pyhedonic.algebra.collapsed import Reduction
 from pyhedonic.arrays import Array, blocks
-from pyhedonic.problems.prefit import Mode
-from pyhedonic.problems.routes import Route, Variables
+from pyhedonic.regressions.prefit import OTHERS, RATIO, RHO, Mode
+from pyhedonic.regressions.routes import Route, Variables
 from pyhedonic.stan import tuning
 from pyhedonic.threads import in_threads
 
@@ -23,7 +23,7 @@ class _Table:
 
     def __init__(self, mode: Mode, width: float) -> None:
         self.mode, self.collapsed, moments = mode, mode.collapsed, mode.collapsed.moments
-        self.centre, self.sd, noise = self.mode.x[1:3], self.mode.sd[1:3], np.log(mode.noise_ratio)
+        self.centre, self.sd, noise = mode.x[[RATIO, RHO]], mode.sd[[RATIO, RHO]], np.log(mode.noise_ratio)
         bounds = [(noise - 8, max(noise, self.centre[0]) + 8), (-10, max(12, self.centre[1] + 4))]
         self.axes = [
             lookup.Axis(*ends, np.clip(centre, *ends), min(2, 8 * sd), width)
@@ -63,7 +63,7 @@ class _Table:
         points = points.clip([axis.low for axis in self.axes], [axis.high for axis in self.axes])
         prior, errors, energies = self.mode.prior(self.mode.best), [], []
         for point, entries in zip(points, lookup.look_up(points, table, self.axes), strict=True):
-            x = np.r_[np.log(s) - entries[0], point, self.mode.x[3:]]
+            x = np.r_[np.log(s) - entries[0], point, self.mode.x[OTHERS]]
             at = self.mode.variances(x)
             exact = self.mode.reduce(at)
             deviances = [r.condition(at.noise, *prior).deviance for r in (exact, self._unpacked(entries, exact))]
@@ -78,8 +78,8 @@ def _inputs(mode: Mode, likelihood: _Table) -> dict[str, Any] | None:
     s, (mean, precision) = mode.best.noise * np.exp(likelihood.entries(*likelihood.centre)[0]), mode.prior(mode.best)
     if not likelihood.is_accurate(table, s):
         return None
-    scales = np.r_[s, mode.best.scales["smooth_sd"]], np.r_[(2 * mode.collapsed.moments.count) ** -0.5, mode.sd[3:]]
-    penalty = mode.problem.penalty.to_numpy()
+    scales = np.r_[s, mode.best.scales["smooth_sd"]], np.r_[(2 * mode.collapsed.moments.count) ** -0.5, mode.sd[OTHERS]]
+    penalty = mode.regression.penalty.to_numpy()
     information = np.diag(mode.reduce(mode.best).gram)[: len(penalty)] / mode.best.noise**2
     return {
         "P": len(mean),
@@ -90,8 +90,8 @@ def _inputs(mode: Mode, likelihood: _Table) -> dict[str, Any] | None:
         "G_varying": table[1:],
         "G_constant": likelihood.constant,
         "coef_mean": mean,
-        "area_precision": precision[mode.problem.design.X.width :],
-        "scale_map": modes.scale_map(*scales, np.r_[s / 4, modes.smooth_knees(penalty, information)]),
+        "area_precision": precision[mode.regression.design.X.width :],
+        "scale_map": modes.scale_map(*scales, np.r_[s / 4, modes.smooth_linear_widths(penalty, information)]),
         "point_map": np.array([likelihood.centre, likelihood.sd]),
     }
 
@@ -103,12 +103,12 @@ def route(mode: Mode) -> Route | None:
         coef, shape = variables["coef"].reshape(-1, variables["coef"].shape[-1]).T, variables["tau"].shape
         sigma, tau, rho = (variables[name].ravel() for name in ("sigma", "tau", "rho"))
 
-        def effects(some: slice) -> Array:
-            rng = np.random.default_rng([seed, some.start])
-            return mode.collapsed.draw(coef[:, some], sigma[some], [tau[some] / sigma[some]], rho[some], rng)
+        def effects(block: slice) -> Array:
+            rng = np.random.default_rng([seed, block.start])
+            return mode.collapsed.draw(coef[:, block], sigma[block], [tau[block] / sigma[block]], rho[block], rng)
 
         drawn = np.hstack(list(in_threads(effects, blocks(len(tau), mode.collapsed.factor_size, 1 << 20))))
-        named = {name: v.T.reshape(*shape, *v.shape[:-1]) for name, v in mode.problem.named(coef, drawn).items()}
+        named = {name: v.T.reshape(*shape, *v.shape[:-1]) for name, v in mode.regression.named(coef, drawn).items()}
         return named | {name: variables[name] for name in ("sigma", "tau", "rho", "smooth_sd") if name in variables}
 
     note = (

@@ -8,7 +8,7 @@ from pyhedonic.arrays import Array
 
 
 @dataclass(frozen=True)
-class Pull:
+class Message:
     """What an area's sales say of a shift in its effect: log likelihood gains h * shift - P * shift^2 / 2."""
 
     h: Array

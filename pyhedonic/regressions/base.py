@@ -15,12 +15,12 @@ from pyhedonic.algebra.evidence import Evidence
 from pyhedonic.algebra.moments import Moments
 from pyhedonic.algebra.sums import add_by_area, dependent_columns
 from pyhedonic.arrays import Array, Rows, blocks
-from pyhedonic.errors import InputError, some
+from pyhedonic.errors import InputError, listing
 from pyhedonic.inputs.design import Design, Withheld
 from pyhedonic.inputs.terms import TermMatrix
 from pyhedonic.limits import require_within
 from pyhedonic.priors import HalfT, Normal, Priors, as_array
-from pyhedonic.problems.routes import Route
+from pyhedonic.regressions.routes import Route
 from pyhedonic.threads import in_threads
 
 # Parameters in the user's units, with draws on the last axis. "coef" is beta and then smooth_coef, and
@@ -52,15 +52,15 @@ def normal_log_density(residual: Array, variance: Array) -> Array:
 def require_independent(scatter: Array, names: Sequence[str], over: str) -> None:
     """Refuse constant or collinear columns, given their centred scatter."""
     if constant := [name for name, squares in zip(names, np.diag(scatter), strict=True) if squares <= 0]:
-        raise InputError(f"These terms are constant over the {over}: {some(constant)}. Remove them.")
+        raise InputError(f"These terms are constant over the {over}: {listing(constant)}. Remove them.")
     for column, others in dependent_columns(scatter).items():
         raise InputError(
             f"These terms are collinear over the {over}: {names[column]!r} follows from "
-            f"{some(names[k] for k in others)}. Remove one of them."
+            f"{listing(names[k] for k in others)}. Remove one of them."
         )
 
 
-class Problem(ABC):
+class Regression(ABC):
     """y = X beta + alpha[area] + error, where a flood model takes its discounts off that mean."""
 
     default_draws: ClassVar[int] = 1000
@@ -147,7 +147,7 @@ class Problem(ABC):
         """The sale coefficients' prior means, and their precisions before the penalties are added."""
         mean, sd = as_array(priors["beta"])
         bases = len(self._free) - len(mean)  # their columns have an sd of 1
-        return np.r_[mean, np.zeros(bases)], np.r_[sd, np.full(bases, 2.5 * self.y_sd)] ** -2 * self._free
+        return np.r_[mean, np.zeros(bases)], np.where(self._free, np.r_[sd, np.full(bases, 2.5 * self.y_sd)] ** -2, 0)
 
     def penalties(self, smooth_sd: Array) -> Array:
         return self.penalty.to_numpy() @ smooth_sd**-2
@@ -306,8 +306,8 @@ class Problem(ABC):
 
     def prior_arguments(self, draws: Draws) -> dict[str, Array]:
         """What each prior is stated for."""
-        level = draws["intercept"] + self.moments.x_mean @ draws["coef"][: len(self._free)]
-        return {name: draws[name] for name, prior in self.priors.items() if prior} | {"intercept": level}
+        at_mean = draws["intercept"] + self.moments.x_mean @ draws["coef"][: len(self._free)]
+        return {name: draws[name] for name, prior in self.priors.items() if prior} | {"intercept": at_mean}
 
     def exposure_of(self, table: pd.DataFrame, what: str) -> Array:
         """What the discount depends on, checked: a row for each row of the table."""

@@ -7,42 +7,62 @@ import numpy as np
 from scipy import special
 
 from pyhedonic.algebra import modes, skew_t
-from pyhedonic.algebra.pull import Pull
+from pyhedonic.algebra.messages import Message
 from pyhedonic.arrays import Array, blocks, run_starts
 from pyhedonic.errors import InputError
 from pyhedonic.priors import Gamma, Normal, Priors, listed
-from pyhedonic.problems import held_out
-from pyhedonic.problems.area import AreaProblem
-from pyhedonic.problems.area_equations import Scores, Tails
-from pyhedonic.problems.base import Draws, normal_log_density
+from pyhedonic.regressions import held_out
+from pyhedonic.regressions.area import AreaRegression
+from pyhedonic.regressions.area_equations import Scores, Tails
+from pyhedonic.regressions.base import Draws
 from pyhedonic.threads import in_threads
 
 _NODES, _FEW = 41, 12
 _LEAST_WEIGHT = 0.15
 
 
-def _pull(residual: Array, weight: Array | float, draws: Draws) -> tuple[Array, Array]:
+def _single(values: Array) -> Array:
+    """Quadrature needs no more precision, and NumPy's logs and exponentials are several times as fast in it."""
+    return np.asarray(values, dtype=np.float32)
+
+
+def _score_and_information(residual: Array, weight: Array | float, draws: Draws) -> tuple[Array, Array]:
     """Each sale's score and Fisher information for a shift of its effect."""
     sigma, nu = draws["sigma"], draws["nu"]
     information = np.broadcast_to(weight**2 * (nu + 1) / (nu + 3) / sigma**2, residual.shape)
     return weight * (nu + 1) * residual / (nu * sigma**2 + residual**2), information
 
 
-def _nodes(pull: Pull, mean: Array, variance: Array, few_sales: bool) -> tuple[Array, Array]:
+def _nodes(message: Message, mean: Array, variance: Array, few_sales: bool) -> tuple[Array, Array]:
     """Quadrature nodes for a shift from each draw, and their log prior weights, on a new first axis.
 
     They are dense over the effect's posterior. With `few_sales` they reach out over its prior, which is what is left
     when a lone sale is held out. Each draw has its own, since its scales may be far from those of other draws.
     """
-    centre, width = pull.posterior(mean, variance)
-    spread, prior_reach = np.sqrt(width), np.abs(mean - centre) + 6 * np.sqrt(variance)
-    reach = np.arcsinh(np.maximum(prior_reach / spread * few_sales, 9) / 2)
-    x = np.multiply.outer(np.linspace(-1, 1, _NODES if few_sales else _NODES // 2), reach)
-    shifts = centre + 2 * spread * np.sinh(x)
-    return shifts, normal_log_density(shifts - mean, variance) + np.log(2 * spread * np.cosh(x) * (x[1] - x[0]))
+    centre, width = message.posterior(mean, variance)
+    spread, sd = np.sqrt(width), np.sqrt(variance)
+    reach = np.maximum((np.abs(mean - centre) + 6 * sd) / spread, 9) if few_sales else np.full(spread.shape, 9)
+    grid, reach = np.linspace(-1, 1, _NODES if few_sales else _NODES // 2), np.arcsinh(reach / 2)
+    rising = np.exp(np.multiply.outer(_single(grid), _single(reach)))
+    sinh, cosh = rising - 1 / rising, rising + 1 / rising  # twice each
+    z = _single((centre - mean) / sd) + _single(spread / sd) * sinh
+    widths = _single(spread / sd * reach * (grid[1] - grid[0]) / np.sqrt(2 * np.pi)) * cosh
+    return _single(centre) + _single(spread) * sinh, np.log(widths) - z * z / 2
 
 
-class StudentTProblem(AreaProblem):
+def _at_nodes(residual: Array, shifts: Array, draws: Draws) -> Array:
+    shape = {name: _single(draws[name]) for name in ("sigma", "nu", "skew") if name in draws}
+    return skew_t.log_density(_single(residual) - shifts, shape)
+
+
+def _log_sum(values: Array) -> Array:
+    """Over the nodes, in place: SciPy's logsumexp takes several times as long."""
+    top = values.max(axis=0)
+    values -= top
+    return top + np.log(np.exp(values, out=values).sum(axis=0))
+
+
+class StudentTRegression(AreaRegression):
     shape_names: tuple[str, ...] = ("nu",)
 
     def default_priors(self) -> dict[str, Any]:
@@ -70,12 +90,12 @@ class StudentTProblem(AreaProblem):
         tails = mode, covariance + ((1 - 2 / np.pi) * (above - below) ** 2 + above * below - 1) * np.outer(ridge, ridge)
         shape = skew_t.unpacked(mode)
         sigma, nu = shape["sigma"], shape["nu"]
-        (slope, curvature), fisher = skew_t.pull(spread_out / sigma, shape), (nu + 1) / (nu + 3)
+        (slope, curvature), fisher = skew_t.derivatives(spread_out / sigma, shape), (nu + 1) / (nu + 3)
         typical = skew_t.from_t(special.stdtrit(nu, (np.arange(200) + 0.5) / 200), shape)
-        information = np.mean((typical * skew_t.pull(typical, shape)[0] - 1) ** 2)
+        information = np.mean((typical * skew_t.derivatives(typical, shape)[0] - 1) ** 2)
         spread = (spread_out / sigma * slope) @ shares - 1
         if self.is_thin:  # Fisher's scoring
-            residuals = sigma * skew_t.pull(mean / sigma, shape)[0] / fisher
+            residuals = sigma * skew_t.derivatives(mean / sigma, shape)[0] / fisher
             return Scores(residuals, np.ones(len(mean)), spread, information, tails)
         # The curvature, over Fisher's. That of an outlier is negative, and too little of it would make steps overshoot.
         weights = np.maximum(curvature @ shares / fisher, _LEAST_WEIGHT if start else 1)
@@ -102,34 +122,39 @@ class StudentTProblem(AreaProblem):
         if not self.effects.random:
             return self.area_totals(draws, lambda residual, _, local: [self.error_log_density(residual, local)])[0]
         mean, variance = self.by_draws(draws, self.shift_prior)
-        h, P = self.area_totals(draws, lambda residual, _, local: [*_pull(residual, 1.0, local)])
+        h, P = self.area_totals(draws, lambda residual, _, local: [*_score_and_information(residual, 1.0, local)])
         by_area = np.split(self.design.order, np.cumsum(self.moments.n[:-1]).astype(int))
 
         def integral(area: int) -> Array:
             sales = by_area[area]
-            shifts, total = _nodes(Pull(h[area], P[area]), mean[area], variance[area], len(sales) < _FEW)
-            for rows in (sales[some] for some in blocks(len(sales), len(draws["sigma"]), 1 << 18)):
-                residual, local = self.residuals(draws, rows)[0], self.at(draws, rows)
-                total += [self.error_log_density(residual - shift, local).sum(axis=0) for shift in shifts]
-            return special.logsumexp(total, axis=0) if len(sales) else 0 * total[0]
+            if not len(sales):
+                return np.zeros(len(draws["sigma"]))
+            shifts, weights = _nodes(Message(h[area], P[area]), mean[area], variance[area], len(sales) < _FEW)
+            total = weights.astype(float)
+            for block in blocks(len(sales), shifts.size, 1 << 20):
+                residual, local = self.residuals(draws, sales[block])[0], self.at(draws, sales[block])
+                total += _at_nodes(residual, shifts[:, None], local).sum(axis=1)
+            return _log_sum(total)
 
         return np.array(list(in_threads(integral, range(len(by_area)))))
 
     def held_out_sales(self, draws: Draws) -> Iterator[Callable[[], tuple[Array, Array]]]:
         def integrate(residual: Array, weight: Array, unit: Array, prior: tuple[Array, Array], local: Draws) -> Array:
             starts = run_starts(unit)
-            pull = Pull(*(np.add.reduceat(values, starts) for values in _pull(residual, weight, local)))
-            shifts, total = _nodes(pull, *prior, int(np.bincount(unit).min()) < _FEW)
-            log_lik = self.error_log_density(residual - weight * shifts[:, unit], local)
-            total += np.add.reduceat(log_lik, starts, axis=1)
-            # 1 / p(sale | the others) is the posterior mean of 1 / p(sale | effect).
-            inverse = np.subtract(special.log_softmax(total, axis=0)[:, unit], log_lik, out=log_lik)
-            return -np.log(np.exp(inverse, out=inverse).sum(axis=0))
+            message = Message(
+                *(np.add.reduceat(values, starts) for values in _score_and_information(residual, weight, local))
+            )
+            shifts, total = _nodes(message, *prior, int(np.bincount(unit).min()) < _FEW)
+            log_lik = _at_nodes(residual, _single(weight) * shifts[:, unit], local)
+            total += np.stack([own.sum(axis=1) for own in np.split(log_lik, starts[1:], axis=1)], axis=1)
+            # p(sale | the others) is the integral over all the sales, divided by that over the others.
+            others = _log_sum(np.subtract(total[:, unit], log_lik, out=log_lik))
+            return _log_sum(total).astype(float)[unit] - others
 
         return held_out.jobs(self, draws, self.groupings(draws), integrate, 1 << 15)
 
 
-class SkewTProblem(StudentTProblem):
+class SkewTRegression(StudentTRegression):
     shape_names = ("nu", "skew")
 
     def default_priors(self) -> dict[str, Any]:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from pyhedonic.algebra import chebyshev
-from pyhedonic.algebra.pull import Pull
+from pyhedonic.algebra.messages import Message
 from pyhedonic.arrays import Array, run_starts
 from pyhedonic.limits import require_within
-from pyhedonic.problems import held_out
-from pyhedonic.problems.area_equations import AreaEquations
-from pyhedonic.problems.base import Draws, normal_log_density
+from pyhedonic.regressions import held_out
+from pyhedonic.regressions.area_equations import AreaEquations
+from pyhedonic.regressions.base import Draws, normal_log_density
 from pyhedonic.threads import in_threads, serial_blas
 
 
@@ -28,20 +28,20 @@ class AreaCriteria(AreaEquations):
         return moments.y_mean[:, None] - (moments.X_mean + moments.x_mean) @ draws["coef"] - draws["alpha"]
 
     def _with_sums(self, draws: Draws) -> Draws:
-        """The draws, and by area the `log_lik` and, if the moments cannot give it, the `_pull`."""
+        """The draws, and by area the `log_lik` and, if the moments cannot give it, the `_message`."""
 
         def terms(residual: Array, _: object, local: Draws) -> list[Array]:
             precision = np.broadcast_to(local["sigma"] ** -2, residual.shape)
-            pull = [residual * precision, precision] if self.is_sale_level else []
-            return [self.error_log_density(residual, local), *pull]
+            message = [residual * precision, precision] if self.is_sale_level else []
+            return [self.error_log_density(residual, local), *message]
 
         return {**draws, **dict(zip(("log_lik", "h", "P"), self.area_totals(draws, terms), strict=False))}
 
-    def _pull(self, draws: Draws) -> Pull:
+    def _message(self, draws: Draws) -> Message:
         if self.is_sale_level:
-            return Pull(draws["h"], draws["P"])
+            return Message(draws["h"], draws["P"])
         P = np.outer(self.moments.n, draws["sigma"] ** -2)
-        return Pull(P * self._mean_residuals(draws), P)
+        return Message(P * self._mean_residuals(draws), P)
 
     def groupings(self, draws: Draws) -> list[held_out.Grouping]:
         if not self.effects.random:
@@ -57,30 +57,32 @@ class AreaCriteria(AreaEquations):
         def integrate(residual: Array, weight: Array, unit: Array, prior: tuple[Array, Array], local: Draws) -> Array:
             variance = local["sigma"] ** 2
             h, P = weight * residual / variance, weight**2 / variance
-            others = Pull(*(np.add.reduceat(own, run_starts(unit))[unit] - own for own in (h, P)))
+            others = Message(*(np.add.reduceat(own, run_starts(unit))[unit] - own for own in (h, P)))
             shift, spread = others.posterior(*(v if len(v) == 1 else v[unit] for v in prior))
             return normal_log_density(residual - weight * shift, variance + weight**2 * spread)
 
         return held_out.jobs(self, draws, self.groupings(draws), integrate, 1 << 19)
 
     def shift_posterior(self, draws: Draws) -> tuple[Array, Array]:
-        mean, variance = self.by_draws(draws, lambda d: self._pull(d).posterior(*self.shift_prior(d)))
+        mean, variance = self.by_draws(draws, lambda d: self._message(d).posterior(*self.shift_prior(d)))
         return mean, variance
 
     def held_out_areas(self, draws: Draws, depth: int) -> Array:
         def area_held_out(d: Draws) -> Array:
-            return d["log_lik"] + self._pull(d).gain(*self.shift_prior(d))
+            return d["log_lik"] + self._message(d).gain(*self.shift_prior(d))
 
         def unit_held_out(d: Draws) -> Array:
             areas = np.split(np.arange(len(self.design.areas)), np.flatnonzero(np.diff(self.outer[depth])) + 1)
-            pull, (v, inside) = self._pull(d), self.split(d)
+            message, (v, inside) = self._message(d), self.split(d)
             score = self.blocks[-1].field.score(v, inside, d.get("rho", 0.0)) if self.effects.random else v
-            return np.array([d["log_lik"][own].sum(0) + self._unit_gain(d, depth, own, pull, score) for own in areas])
+            return np.array(
+                [d["log_lik"][own].sum(0) + self._unit_gain(d, depth, own, message, score) for own in areas]
+            )
 
         return self.by_draws(self._with_sums(draws), area_held_out if depth == len(self.outer) else unit_held_out)
 
-    def _unit_gain(self, draws: Draws, depth: int, areas: Array, pull: Pull, score: Array) -> Array:
-        """`Pull.gain` for the joint shift of an outer unit's areas, as every effect within the unit is drawn anew."""
+    def _unit_gain(self, draws: Draws, depth: int, areas: Array, message: Message, score: Array) -> Array:
+        """`Message.gain` for the joint shift of an outer unit's areas, as every effect within it is drawn anew."""
         require_within("areas in a unit that LOO leaves out", len(areas))
         mean, covariance = np.zeros((len(draws["sigma"]), len(areas), 1)), 0.0
         for k, effects in list(enumerate(self._outer_effects(draws)))[depth:]:
@@ -94,7 +96,7 @@ class AreaCriteria(AreaEquations):
             )
             mean -= inverse @ score[areas].T[..., None]
             covariance += draws["tau"][:, None, None] ** 2 * inverse
-        h, P = pull.h[areas].T[..., None], pull.P[areas].T[..., None]
+        h, P = message.h[areas].T[..., None], message.P[areas].T[..., None]
         inflation, left = np.eye(len(areas)) + covariance * P.swapaxes(1, 2), h - P * mean
         squares = left * np.linalg.solve(inflation, covariance @ left) + (2 * h - P * mean) * mean
         return 0.5 * (squares.sum(axis=(1, 2)) - np.linalg.slogdet(inflation)[1])
@@ -112,25 +114,25 @@ class AreaCriteria(AreaEquations):
         v, inside = self.split(draws)
         if not (spatial := self.effects.spatial):
             return -2 * normal_log_density(v, draws["tau"] ** 2).sum(axis=0)
-        squares = np.einsum("js,js->s", *spatial.halves(v, inside, draws["rho"]))
+        squares = np.einsum("js,js->s", *spatial.quadratic_factors(v, inside, draws["rho"]))
         constant = len(v) * np.log(2 * np.pi * draws["tau"] ** 2) - 2 * spatial.log_det(draws["rho"])
         return constant + squares / draws["tau"] ** 2
 
     def _gain(self, draws: Draws) -> Array:
         """What integrating out every block of area effects adds to the log likelihood."""
-        collapsed, pull = self.collapsed, self._pull(draws)
+        collapsed, message = self.collapsed, self._message(draws)
         if collapsed.is_diagonal:
-            return pull.gain(*self.shift_prior(draws)).sum(axis=0)
-        scales, rho = [*draws["tau_outer"]], draws.get("rho", 0 * draws["sigma"])
+            return message.gain(*self.shift_prior(draws)).sum(axis=0)
+        scales, rho = [*draws["tau_outer"]], draws.get("rho", np.zeros_like(draws["sigma"]))
         scores = [effects / tau**2 for effects, tau in zip(self._outer_effects(draws), scales, strict=True)]
         if self.effects.random:
             scales.append(draws["tau"])
             scores.append(self.blocks[-1].field.score(*self.split(draws), rho) / draws["tau"] ** 2)
-        force, (pencil, products) = collapsed.A.T @ pull.h - np.concatenate(scores), collapsed.reweighted
+        force, (pencil, products) = collapsed.A.T @ message.h - np.concatenate(scores), collapsed.reweighted
         weights = np.array(collapsed.weights(scales, rho))[1:]
 
         def integral(k: int) -> float:
-            factor = pencil.factor(0, *weights[:, k], added=products @ pull.P[:, k])
+            factor = pencil.factor(0, *weights[:, k], added=products @ message.P[:, k])
             return float(force[:, k] @ factor.solve(force[:, k]) - factor.log_det() + len(force) * np.log(2 * np.pi))
 
         return self.log_effects(draws) + np.array(list(in_threads(integral, range(len(rho))))) / 2
@@ -138,15 +140,17 @@ class AreaCriteria(AreaEquations):
     def marginal_deviance(self, draws: Draws, conditional: Array) -> Array:
         if self.collapsed.is_diagonal or self.outer or self.is_sale_level:
             return conditional - 2 * self.by_draws(draws, self._gain)
-        level = draws["intercept"] + self.moments.x_mean @ draws["coef"]
-        coef, ratio = np.r_[draws["coef"], self.area_coef(draws), level[None]], draws["tau"] / draws["sigma"]
+        at_mean = draws["intercept"] + self.moments.x_mean @ draws["coef"]
+        coef, ratio = np.r_[draws["coef"], self.area_coef(draws), at_mean[None]], draws["tau"] / draws["sigma"]
         # A sparse factorisation a draw is slow, so with one block, interpolate over the draws' tau / sigma and rho.
         spatial = self.blocks[0].field
-        knee = np.median(ratio) / 8
-        spans = chebyshev.Span(np.arcsinh(ratio / knee)), chebyshev.Span(spatial.logit(draws["rho"]))
+        linear_width = np.median(ratio) / 8
+        spans = chebyshev.Span(np.arcsinh(ratio / linear_width)), chebyshev.Span(spatial.logit(draws["rho"]))
 
         def deviance(a: float, b: float) -> Array:
-            reduction = self.collapsed.at([knee * np.sinh(spans[0].point(a))], spatial.rho_at(spans[1].point(b)))
+            reduction = self.collapsed.at(
+                [linear_width * np.sinh(spans[0].point(a))], spatial.rho_at(spans[1].point(b))
+            )
             return reduction.deviance(coef, draws["sigma"])
 
         with serial_blas():
@@ -154,7 +158,9 @@ class AreaCriteria(AreaEquations):
         return np.einsum("abs,sa,sb->s", terms, *map(chebyshev.Span.basis, spans, terms.shape, strict=False))
 
     def log_effects(self, draws: Draws) -> Array:
-        total = -self.by_draws(draws, self._effects_deviance) / 2 if self.effects.random else 0 * draws["sigma"]
+        total = np.zeros_like(draws["sigma"])
+        if self.effects.random:
+            total -= self.by_draws(draws, self._effects_deviance) / 2
         for units, tau in zip(self._outer_effects(draws), draws["tau_outer"], strict=True):
             total += normal_log_density(units, tau**2).sum(axis=0)
         return total

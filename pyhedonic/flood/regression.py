@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 
 from pyhedonic.algebra.evidence import Evidence
-from pyhedonic.algebra.pull import Pull
+from pyhedonic.algebra.messages import Message
 from pyhedonic.arrays import Array, run_starts
 from pyhedonic.flood import prefit, rows
 from pyhedonic.flood.bands import Banded
 from pyhedonic.flood.nested import Beliefs, Tree
 from pyhedonic.priors import HalfT
-from pyhedonic.problems.base import Axis, Draws, Inputs, normal_log_density
-from pyhedonic.problems.routes import Route
+from pyhedonic.regressions.base import Axis, Draws, Inputs, normal_log_density
+from pyhedonic.regressions.routes import Route
 from pyhedonic.stan import tuning
 
 _AT_MEAN_DISCOUNT = ("intercept", "beta", "tau", "smooth_sd")
 
 
-class FloodProblem(Banded):
+class FloodRegression(Banded):
     default_draws = 800
     sampler_caches = ("_prefit", "_fast_inputs")
 
@@ -49,7 +49,7 @@ class FloodProblem(Banded):
     def inputs(self, centred: bool = True) -> Inputs:
         parents, starts = self.tree.parents, self.tree.starts
         parent = np.concatenate(
-            [0 * parents[0], *(p + start + 1 for p, start in zip(parents[1:], starts, strict=False))]
+            [np.zeros_like(parents[0]), *(p + start + 1 for p, start in zip(parents[1:], starts, strict=False))]
         )
         first_child = [start + run_starts(p) for p, start in zip(parents[1:], starts[1:], strict=False)]
         fast = (*rows.NAMES, *prefit.NAMES)
@@ -117,22 +117,22 @@ class FloodProblem(Banded):
         return self.tree.increments(self.level_effects(draws), draws["intercept"])
 
     def _beliefs(self, draws: Draws) -> Beliefs:
-        pull = Pull(draws["h"] / draws["sigma"] ** 2, draws["P"] / draws["sigma"] ** 2)
-        return Beliefs(self.tree, pull, self._increments(draws), draws["tau"])
+        message = Message(draws["h"] / draws["sigma"] ** 2, draws["P"] / draws["sigma"] ** 2)
+        return Beliefs(self.tree, message, self._increments(draws), draws["tau"])
 
     def shift_posterior(self, draws: Draws) -> tuple[Array, Array]:
-        def innermost(some: Draws) -> tuple[Array, Array]:
-            beliefs = self._beliefs(some)
-            return beliefs.pulls[-1].posterior(*beliefs.from_outside(len(self.units) - 1))
+        def innermost(few: Draws) -> tuple[Array, Array]:
+            beliefs = self._beliefs(few)
+            return beliefs.messages[-1].posterior(*beliefs.from_outside(len(self.units) - 1))
 
         mean, variance = self.by_draws(self._with_sums(draws), innermost)
         return mean, variance
 
     def held_out_areas(self, draws: Draws, depth: int) -> Array:
-        def held_out(some: Draws) -> Array:
-            beliefs, inside = self._beliefs(some), run_starts(self.units[depth][0])
-            at_draw = np.add.reduceat(self.area_log_lik(some), inside)
-            return at_draw + beliefs.gains[depth] + beliefs.pulls[depth].gain(*beliefs.from_outside(depth))
+        def held_out(few: Draws) -> Array:
+            beliefs, inside = self._beliefs(few), run_starts(self.units[depth][0])
+            at_draw = np.add.reduceat(self.area_log_lik(few), inside)
+            return at_draw + beliefs.gains[depth] + beliefs.messages[depth].gain(*beliefs.from_outside(depth))
 
         return self.by_draws(self._with_sums(draws), held_out)
 
@@ -141,9 +141,9 @@ class FloodProblem(Banded):
         return np.sum([normal_log_density(step, tau**2).sum(axis=0) for step, tau in steps], axis=0)
 
     def deviances(self, draws: Draws) -> dict[str, Array]:
-        def three(some: Draws) -> list[Array]:
-            conditional = self.area_log_lik(some).sum(axis=0)
-            return [conditional, conditional + self.log_effects(some), conditional + self._beliefs(some).total_gain]
+        def three(few: Draws) -> list[Array]:
+            conditional = self.area_log_lik(few).sum(axis=0)
+            return [conditional, conditional + self.log_effects(few), conditional + self._beliefs(few).total_gain]
 
         conditional, complete, marginal = -2 * self.by_draws(self._with_sums(draws), three)
         return {"conditional": conditional, "complete": complete, "marginal": marginal}

@@ -10,21 +10,21 @@ from pyhedonic.arrays import Array
 from pyhedonic.flood import knots
 from pyhedonic.flood.bands import Banded
 from pyhedonic.flood.rows import SHARES, share_inputs
-from pyhedonic.problems import stan_inputs
-from pyhedonic.problems.area import AreaProblem
-from pyhedonic.problems.base import Draws, Inputs, Sales
-from pyhedonic.problems.prefit import Mode, Prefit, Variances
-from pyhedonic.problems.routes import Route
-from pyhedonic.problems.sale_rows import SaleRows
-from pyhedonic.problems.student_t import SkewTProblem, StudentTProblem
+from pyhedonic.regressions import stan_inputs
+from pyhedonic.regressions.area import AreaRegression
+from pyhedonic.regressions.base import Draws, Inputs, Sales
+from pyhedonic.regressions.prefit import Mode, Prefit, Variances
+from pyhedonic.regressions.routes import Route
+from pyhedonic.regressions.sale_rows import SaleRows
+from pyhedonic.regressions.student_t import SkewTRegression, StudentTRegression
 from pyhedonic.stan import tuning
 
 
 class _Discounts:
     """The nonlinear term of the pre-fit."""
 
-    def __init__(self, problem: LogFloodProblem) -> None:
-        self.rows, self.knots = SaleRows(problem), problem.new_knots()
+    def __init__(self, regression: LogFloodRegression) -> None:
+        self.rows, self.knots = SaleRows(regression), regression.new_knots()
 
     @staticmethod
     def marginal(mode: Mode, at: Variances, products: tuple[Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
@@ -47,9 +47,9 @@ class _Discounts:
         return coef + slopes[0] @ change, effects + slopes[1] @ change
 
 
-class LogFloodProblem(Banded, AreaProblem):
-    summaries = tuple(dict.fromkeys([*Banded.summaries, *AreaProblem.summaries]))
-    sampler_caches = (*AreaProblem.sampler_caches, "_discounts", "_products")
+class LogFloodRegression(Banded, AreaRegression):
+    summaries = tuple(dict.fromkeys([*Banded.summaries, *AreaRegression.summaries]))
+    sampler_caches = (*AreaRegression.sampler_caches, "_discounts", "_products")
 
     @property
     def is_sale_level(self) -> bool:
@@ -114,10 +114,10 @@ class LogFloodProblem(Banded, AreaProblem):
         return curves.evidence(draws, len(products[1]), likelihood)
 
 
-class _WithStudentT(LogFloodProblem, StudentTProblem): ...
+class _WithStudentT(LogFloodRegression, StudentTRegression): ...
 
 
-class _WithSkewT(LogFloodProblem, SkewTProblem): ...
+class _WithSkewT(LogFloodRegression, SkewTRegression): ...
 
 
-BY_ERRORS = {"normal": LogFloodProblem, "t": _WithStudentT, "skew-t": _WithSkewT}
+BY_ERRORS = {"normal": LogFloodRegression, "t": _WithStudentT, "skew-t": _WithSkewT}

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from pyhedonic.arrays import Array, blocks, run_starts
-from pyhedonic.problems.base import Draws, Problem
+from pyhedonic.regressions.base import Draws, Regression
 
 _MOST_SALES = 2000  # of an effect that is integrated out
 
@@ -33,13 +33,13 @@ class Grouping:
         return np.where(small & (share > self.least), share, 0)
 
 
-def of_terms(problem: Problem, draws: Draws) -> Iterator[Grouping]:
+def of_terms(regression: Regression, draws: Draws) -> Iterator[Grouping]:
     """Those of each `re`."""
-    X = problem.design.X
+    X = regression.design.X
     for smooth, x in X.pooled:
         if smooth.state["kind"] == "levels":
             columns, effects = smooth.sparse_basis(x), draws["coef"][X.spans[X.position_of(smooth.name)]]
-            variance = draws["smooth_sd"][list(problem.scales).index(smooth.name)] ** 2
+            variance = draws["smooth_sd"][list(regression.scales).index(smooth.name)] ** 2
             unit, weight = np.zeros(len(x), dtype=int), np.zeros(len(x))
             rows = np.diff(columns.indptr) > 0
             unit[rows], weight[rows] = columns.indices, columns.data
@@ -47,35 +47,37 @@ def of_terms(problem: Problem, draws: Draws) -> Iterator[Grouping]:
             yield Grouping(unit, weight, np.full(len(effects), np.median(variance)), prior, 0.15)
 
 
-def choices(problem: Problem, draws: Draws, groupings: list[Grouping]) -> Array:
+def choices(regression: Regression, draws: Draws, groupings: list[Grouping]) -> Array:
     """For each sale, which grouping to integrate, or -1."""
     means = {name: values.mean(axis=-1, keepdims=True) for name, values in draws.items()}
-    pieces = blocks(count := len(problem.design.y), problem.design.noise.dense.width + 32)
-    sigma = [np.broadcast_to(problem.at(means, rows)["sigma"], (rows.stop - rows.start, 1)) for rows in pieces]
+    pieces = blocks(count := len(regression.design.y), regression.design.noise.dense.width + 32)
+    sigma = [np.broadcast_to(regression.at(means, rows)["sigma"], (rows.stop - rows.start, 1)) for rows in pieces]
     precision = np.concatenate(sigma)[:, 0] ** -2
     return np.argmax([np.zeros(count), *(grouping.leverage(precision) for grouping in groupings)], axis=0) - 1
 
 
 def jobs(
-    problem: Problem, draws: Draws, groupings: list[Grouping], integrate: Callable[..., Array], cells: int
+    regression: Regression, draws: Draws, groupings: list[Grouping], integrate: Callable[..., Array], cells: int
 ) -> Iterator[Callable[[], tuple[Array, Array]]]:
     """`integrate` takes residuals, weights, each row's unit, their priors and the rows' draws, for whole units."""
-    chosen, order, count = choices(problem, draws, groupings), problem.design.order, len(draws["sigma"])
+    chosen, order, count = choices(regression, draws, groupings), regression.design.order, len(draws["sigma"])
 
     def as_drawn(rows: Array) -> tuple[Array, Array]:
-        return rows, problem.log_lik(draws, rows)
+        return rows, regression.log_lik(draws, rows)
 
     def integrated(k: int, rows: Array) -> tuple[Array, Array]:
         grouping, wanted = groupings[k], chosen[rows] == k
         units, unit = np.unique(grouping.unit[rows], return_inverse=True)
-        residual, weight = problem.residuals(draws, rows)[0], grouping.weight[rows, None]
-        return rows[wanted], integrate(residual, weight, unit, grouping.prior(units), problem.at(draws, rows))[wanted]
+        residual, weight = regression.residuals(draws, rows)[0], grouping.weight[rows, None]
+        return rows[wanted], integrate(residual, weight, unit, grouping.prior(units), regression.at(draws, rows))[
+            wanted
+        ]
 
     plain = order[chosen[order] < 0]
-    yield from (partial(as_drawn, plain[some]) for some in blocks(len(plain), count))
+    yield from (partial(as_drawn, plain[part]) for part in blocks(len(plain), count))
     for k, grouping in enumerate(groupings):
         rows = order[np.isin(grouping.unit, grouping.unit[chosen == k])[order]]
         if len(rows := rows[np.argsort(grouping.unit[rows], kind="stable")]):
             starts = run_starts(grouping.unit[rows])
             cuts = starts[run_starts(starts * count // cells)][1:]
-            yield from (partial(integrated, k, some) for some in np.split(rows, cuts))
+            yield from (partial(integrated, k, part) for part in np.split(rows, cuts))

@@ -7,16 +7,19 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pyhedonic.arrays import Array, as_csr
-from pyhedonic.problems import laplace, marginal, stan_inputs
-from pyhedonic.problems.area_criteria import AreaCriteria
-from pyhedonic.problems.area_equations import COLUMNS
-from pyhedonic.problems.base import Inputs, Sales
-from pyhedonic.problems.prefit import NOISE, OTHERS, RATIO, RHO, Prefit
-from pyhedonic.problems.routes import Route
+from pyhedonic.regressions import laplace, marginal, stan_inputs
+from pyhedonic.regressions.area_criteria import AreaCriteria
+from pyhedonic.regressions.area_equations import COLUMNS
+from pyhedonic.regressions.base import Inputs, Sales
+from pyhedonic.regressions.prefit import NOISE, OTHERS, RATIO, RHO, Prefit
+from pyhedonic.regressions.routes import Route
 from pyhedonic.stan import tuning
+from pyhedonic.stan.tuning import Settings
+
+_UNDETERMINED = 0.7  # the sd of the log of a scale that may as well be zero
 
 
-class AreaProblem(AreaCriteria):
+class AreaRegression(AreaCriteria):
     sampler_caches: ClassVar[tuple[str, ...]] = ("prefit", "_maps")
 
     @cached_property
@@ -64,8 +67,8 @@ class AreaProblem(AreaCriteria):
             "integrate_u": lambda: 0,
             "R": lambda: len(self.effect_scales),
             "effect_counts": lambda: np.bincount(self.effect_scales, minlength=len(self.scales)),
-            "A_centre": lambda: np.r_[X.sparse_mean, 0 * noise.sparse_mean],
-            "noise_centre": lambda: np.r_[0 * X.sparse_mean, noise.sparse_mean],
+            "A_centre": lambda: np.r_[X.sparse_mean, np.zeros_like(noise.sparse_mean)],
+            "noise_centre": lambda: np.r_[np.zeros_like(X.sparse_mean), noise.sparse_mean],
             "G": lambda: noise.dense.width,
             "noise_mean": lambda: self.noise_prior_of(self.priors)[0],
             "noise_precision": lambda: self.noise_prior_of(self.priors)[1],
@@ -129,6 +132,19 @@ class AreaProblem(AreaCriteria):
         possible = self.effects.spatial and self.has_moments and not self.outer
         return marginal.route(self.prefit.mode) if possible else None
 
+    def _settings(self, dimension: int, scales: int, integrate_u: bool) -> Settings:
+        """Static HMC where the change of variables leaves a nearly standard normal density, and otherwise NUTS."""
+        mode = self.prefit.mode
+        if self.sparse_scales:
+            return tuning.capped(dimension, scales) if dimension - scales > 1000 else tuning.adapted(dimension)
+        if self._is_beyond_reach and self.effects.spatial:
+            return tuning.adapted(dimension) | {"adapt_delta": 0.97}  # larger steps would only diverge
+        if self._is_beyond_reach and not integrate_u:
+            return tuning.adapted(dimension)
+        if self.bands or self.effects.shrunk or mode.sd[OTHERS].max(initial=0) > _UNDETERMINED:
+            return tuning.adapted(dimension)
+        return tuning.static(dimension, loose=np.r_[mode.sd[RATIO], mode.sd[OTHERS]].max() > stan_inputs.LOOSE)
+
     def route(self, tuned: bool = True, marginal: bool = True) -> Route:
         if marginal and self._is_beyond_reach and (integrated := self.marginal_route()):
             return integrated
@@ -138,17 +154,8 @@ class AreaProblem(AreaCriteria):
         inputs["integrate_u"] = int(integrate_u)
         if self.has_moments:
             inputs |= stan_inputs.fewer_rows(self.moments)
-        loose = np.r_[mode.sd[RATIO], mode.sd[OTHERS]].max() > stan_inputs.LOOSE
         # Every digit costs time. rho needs one more for each 9 that it starts with, and a loose tau may be tiny.
-        least = 6 + int(abs(mode.x[RHO]) / 2.5) + 2 * (mode.sd[RATIO] > stan_inputs.LOOSE)
-        hyperparameters, unknowns, _, _, modes, links, *_ = inputs["sizes"]
-        if tuned and self.has_moments and not (loose or modes or links > unknowns):
-            settings = tuning.fixed(hyperparameters + unknowns)
-        elif tuned and self.sparse_scales and unknowns > 1000:
-            settings = tuning.capped(hyperparameters + unknowns, hyperparameters)
-        else:
-            settings = tuning.adapted(hyperparameters + unknowns)
-        if tuned and self.effects.spatial and self._is_beyond_reach and not self.sparse_scales:
-            # Larger steps would only diverge.
-            settings["adapt_delta"] = 0.97
+        least = 6 + int(abs(mode.x[RHO]) / 2.5) + (2 if mode.sd[RATIO] > stan_inputs.LOOSE else 0)
+        scales, dimension = len(inputs["hyper_map"]), len(inputs["hyper_map"]) + len(inputs["centre"])
+        settings = self._settings(dimension, scales, integrate_u) if tuned else tuning.adapted(dimension)
         return Route(settings | {"sig_figs": self.digits(of_sd=2, least=least)}, None, inputs)

@@ -19,8 +19,8 @@ from pyhedonic.errors import InputError
 from pyhedonic.inputs.design import Design
 from pyhedonic.inputs.terms import TermMatrix
 from pyhedonic.priors import Beta, Gamma, HalfT, Normal, Priors, as_array
-from pyhedonic.problems.base import NOISE_PREFIX, Axis, Draws, Problem, require_independent
-from pyhedonic.problems.routes import Variables
+from pyhedonic.regressions.base import NOISE_PREFIX, Axis, Draws, Regression, require_independent
+from pyhedonic.regressions.routes import Variables
 
 # coefficient: (its dimension, and Stan's names for its length and its columns)
 COLUMNS = {
@@ -59,10 +59,10 @@ class Effects:
     shrunk: bool = False  # whether delta has estimated scales
 
 
-class AreaEquations(Problem):
-    """An area model's priors and blocks, and its equations. `AreaCriteria` and `AreaProblem` build on it."""
+class AreaEquations(Regression):
+    """An area model's priors and blocks, and its equations. `AreaCriteria` and `AreaRegression` build on it."""
 
-    summaries = (*Problem.summaries, "noise_centre")
+    summaries = (*Regression.summaries, "noise_centre")
 
     def __init__(self, design: Design, priors: Priors | None, effects: Effects) -> None:
         self.effects = effects
@@ -90,7 +90,7 @@ class AreaEquations(Problem):
     @cached_property
     def noise_moments(self) -> Moments:
         design, noise = self.design, self.design.noise.dense
-        moments = Moments.of(noise, design.y, 0 * design.area, design.order, 1)
+        moments = Moments.of(noise, design.y, np.zeros_like(design.area), design.order, 1)
         free = np.flatnonzero(~noise.penalties.any(axis=1))
         names = np.array([*noise.names, *noise.basis_names], dtype=object)
         require_independent(moments.scatter[np.ix_(free, free)], list(names[free]), "sales, in `noise`")
@@ -108,8 +108,9 @@ class AreaEquations(Problem):
     def noise_prior_of(self, priors: Priors) -> tuple[Array, Array]:
         """As `sale_prior_of`, for the dense columns of the noise formula."""
         mean, sd = as_array(priors["noise_beta"])
-        bases = np.ones(len(self.noise_penalty) - len(mean))
-        return np.r_[mean, 0 * bases], np.r_[sd, bases] ** -2 * ~self.noise_penalty.any(axis=1)
+        bases = len(self.noise_penalty) - len(mean)
+        precision = np.where(self.noise_penalty.any(axis=1), 0, np.r_[sd, np.ones(bases)] ** -2)
+        return np.r_[mean, np.zeros(bases)], precision
 
     @cached_property
     def sparse_scales(self) -> dict[str, int]:
@@ -140,7 +141,8 @@ class AreaEquations(Problem):
     def is_thin(self) -> bool:
         """Whether most sales have an area or a level to themselves, so that the noise trades with those effects."""
         levels = (len(smooth.keep) for smooth, _ in self.design.X.pooled if smooth.state["kind"] == "levels")
-        return max([int(np.count_nonzero(self.moments.n)) * self.effects.random, *levels]) > 0.6 * len(self.design.y)
+        sold = int(np.count_nonzero(self.moments.n)) if self.effects.random else 0
+        return max([sold, *levels]) > 0.6 * len(self.design.y)
 
     def default_priors(self) -> dict[str, Any]:
         priors, effects = super().default_priors(), self.effects
@@ -183,15 +185,15 @@ class AreaEquations(Problem):
     def named(self, coef: Array, effects: Array) -> Variables:
         """The pre-fit's coefficients and effects, a column a draw, under their names in Stan and for centred X."""
         design, widths = self.design, [block.shape[1] for block in self.columns.values()]
-        beta, noise, *parts, level = np.split(
+        beta, noise, *parts, intercept = np.split(
             coef, np.cumsum([design.X.dense.width, design.noise.dense.width, *widths])
         )
         terms, effects = np.split(effects, [sum(self.sparse_scales.values())])
-        level = level + design.X.sparse_mean @ terms[: len(design.X.sparse_mean)]
+        intercept = intercept + design.X.sparse_mean @ terms[: len(design.X.sparse_mean)]
         outer = effects[: sum(block.size for block in self.blocks[: len(self.outer)])]
-        alpha = self.collapsed.alpha(np.concatenate([beta, *parts, level]), effects)
+        alpha = self.collapsed.alpha(np.concatenate([beta, *parts, intercept]), effects)
         named = {"beta": beta, "noise_beta": noise, "term_effects": terms} | dict(zip(self.columns, parts, strict=True))
-        return named | {"intercept": level[0], "u_outer": outer, "alpha": alpha}
+        return named | {"intercept": intercept[0], "u_outer": outer, "alpha": alpha}
 
     def axes(self) -> dict[str, Axis]:
         areas = self.design.areas
@@ -213,7 +215,7 @@ class AreaEquations(Problem):
         vectors = self.effects.eigenvectors
         chosen = [f"{len(vectors.names)} of {vectors.candidates} candidate eigenvectors"] if vectors else []
         noise = [f"noise by {' + '.join(map(':'.join, terms))}"] if (terms := self.design.formula.noise.terms) else []
-        errors = ["skewed " * ("skew" in self.shape_names) + "Student-t errors"] if self.shape_names else []
+        errors = {("nu",): ["Student-t errors"], ("nu", "skew"): ["skewed Student-t errors"]}.get(self.shape_names, [])
         return super().facts + chosen + errors + noise
 
     @property
@@ -241,7 +243,7 @@ class AreaEquations(Problem):
             return values["intercept"] + terms + values.get("tau", 0) * rng.standard_normal(len(terms))
         if not spatial.bounds[0] < (rho := float(values["rho"])) < spatial.bounds[1]:
             raise InputError(f"rho is {rho}, and must lie strictly within {spatial.bounds}.")
-        inside = terms * self.effects.filtered
+        inside = terms if self.effects.filtered else np.zeros_like(terms)
         return values["intercept"] + terms - inside + spatial.draw(inside, float(values["tau"]), rho, rng)
 
     def prior_draws(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
@@ -329,5 +331,5 @@ class AreaEquations(Problem):
         for level, unit, effects in zip(self.design.areas.levels, self.outer, self._outer_effects(draws), strict=False):
             parts[f"u_{level}"] = effects[unit]
         if spatial := self.effects.spatial:
-            return parts | {"u": spatial.halves(v, inside, draws["rho"])[0]}
+            return parts | {"u": spatial.quadratic_factors(v, inside, draws["rho"])[0]}
         return parts | ({"u": v} if self.effects.random else {})

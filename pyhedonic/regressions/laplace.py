@@ -7,8 +7,8 @@ from scipy.stats import qmc
 from pyhedonic.algebra import skew_t
 from pyhedonic.arrays import Array
 from pyhedonic.priors import HalfT, Normal, Prior, listed
-from pyhedonic.problems.prefit import NOISE, Mode, Prefit
-from pyhedonic.problems.routes import Variables
+from pyhedonic.regressions.prefit import NOISE, Mode, Prefit
+from pyhedonic.regressions.routes import Variables
 from pyhedonic.threads import in_threads
 
 # Values of the variance parameters, each with its exact conditional. They are spread a little wider than the curvature.
@@ -29,7 +29,7 @@ def _weights(log_ratio: Array) -> Array:
 
 def _reweighted(mode: Mode, size: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
     """Points that are normal around the mode, normal scores for the errors' shape, and weights."""
-    shapes = max(1, len(mode.problem.shape_names))
+    shapes = max(1, len(mode.regression.shape_names))
     z = special.ndtri(qmc.Sobol(mode.used.sum() + shapes, seed=rng).random(size).clip(1e-4, 1 - 1e-4))
     scores, z = z[:, :shapes], z[:, shapes:]
     points, wider = np.tile(mode.x, (size, 1)), _WIDER ** min(1, 3 / mode.used.sum())
@@ -40,21 +40,21 @@ def _reweighted(mode: Mode, size: int, rng: np.random.Generator) -> tuple[Array,
 
 def _stratified(mode: Mode, size: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
     """The same for few points: each coordinate takes its evenly spaced quantiles, and a scale those of its profile."""
-    ranks = rng.multivariate_normal(0 * mode.x, mode.covariance, size).argsort(axis=0).argsort(axis=0)
+    ranks = rng.multivariate_normal(np.zeros_like(mode.x), mode.covariance, size).argsort(axis=0).argsort(axis=0)
     z = special.ndtri((np.arange(size) + 0.5) / size)
     points, used = mode.x + mode.sd * z[ranks] / z.std(), np.ix_(mode.used, mode.used)
     widening = (mode.sd[mode.used] * np.sqrt(np.diag(np.linalg.inv(mode.covariance[used]))))[::-1]
     for k, (values, shares), wider in zip(range(-1, -len(mode.x), -1), mode.profiles[::-1], widening, strict=False):
         quantiles = np.interp((ranks[:, k] + 0.5) / size, np.cumsum(shares) - shares / 2, np.log(values))
         points[:, k] = mode.x[k] + min(wider, 2) * (quantiles - mode.x[k])
-    scores = rng.permuted(np.outer(z / z.std(), np.ones(len(mode.problem.shape_names))), axis=0)
+    scores = rng.permuted(np.outer(z / z.std(), np.ones(len(mode.regression.shape_names))), axis=0)
     return points, scores, np.full(size, 1 / size)
 
 
 def draws(prefit: Prefit, count: int, seed: int, size: int = _POINTS) -> Variables:
     """A row a draw, for centred X."""
     mode, rng = prefit.mode, np.random.default_rng(seed)
-    if mode.problem.sparse_scales:
+    if mode.regression.sparse_scales:
         size = int(np.clip(_WORK // mode.collapsed.factor_size, _FEWEST, size))
         points, scores, weights = _stratified(mode, size, rng)
     else:
@@ -66,13 +66,13 @@ def draws(prefit: Prefit, count: int, seed: int, size: int = _POINTS) -> Variabl
 
     def conditional(k: int) -> Variables:
         own, at, count = np.random.default_rng([seed, k]), mode.variances(points[k]), len(places[k])
-        if not mode.problem.sparse_scales or count == 1:
-            return mode.problem.named(*mode.draws(at, count, own))
+        if not mode.regression.sparse_scales or count == 1:
+            return mode.regression.named(*mode.draws(at, count, own))
         # Each draw also serves mirrored, which halves the solves and leaves a mean no noise from them.
         both = mode.means_and_draws(at, (count + 1) // 2, own)
-        return mode.problem.named(*(np.c_[v[:, 1:], 2 * v[:, :1] - v[:, 1:]][:, :count] for v in both))
+        return mode.regression.named(*(np.c_[v[:, 1:], 2 * v[:, :1] - v[:, 1:]][:, :count] for v in both))
 
-    for k, named in zip(used, (in_threads if mode.problem.sparse_scales else map)(conditional, used), strict=True):
+    for k, named in zip(used, (in_threads if mode.regression.sparse_scales else map)(conditional, used), strict=True):
         x, tail, place, at = points[k], scores[k], places[k], mode.variances(points[k])
         scales = {"sigma": at.noise, "tau": at.tau, "rho": at.rho} | at.scales
         if prefit.tails:
@@ -103,17 +103,17 @@ def _distance(prior: Prior, values: Array) -> float:
 
 def conflicts(prefit: Prefit) -> list[str]:
     """A note on each of the user's priors that the data contradict, given a pre-fit under the default ones."""
-    problem, notes = prefit.mode.problem, []
+    regression, notes = prefit.mode.regression, []
     estimates = draws(prefit, 400, 0, size=16)
-    for name, given in problem.priors.items():
+    for name, given in regression.priors.items():
         labels = [name] if isinstance(given, Prior) else [f"{name}[{term}]" for term in given]
-        pairs = zip(labels, listed(problem.priors, name), listed(prefit.mode.priors, name), strict=True)
+        pairs = zip(labels, listed(regression.priors, name), listed(prefit.mode.priors, name), strict=True)
         for k, (label, prior, default) in enumerate(pairs):
             values = scaled = estimates[name].reshape(400, -1)[:, k]
-            if name == "rho" and (spatial := problem.effects.spatial):
+            if name == "rho" and (spatial := regression.effects.spatial):
                 scaled = special.expit(spatial.logit(values))
             if prior != default and _distance(prior, scaled) > _CONFLICT:
-                at = " at the mean of the sale terms" * (name == "intercept")
+                at = " at the mean of the sale terms" if name == "intercept" else ""
                 notes.append(
                     f"The data contradict the prior {prior} for {label}: by themselves they put it near "
                     f"{np.median(values):.4g}{at}. Other parameters will take up the gap. Check the prior's units."

@@ -1,4 +1,4 @@
-"""How the stock programs sample a problem, and what they leave to Python."""
+"""How the stock programs sample a regression, and what they leave to Python."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,7 @@ Variables = dict[str, Array]
 class Route:
     settings: Settings
     program: str | None = None  # one that stands in for the model's own
-    inputs: dict[str, Any] = field(default_factory=dict)  # these replace or add to the problem's
+    inputs: dict[str, Any] = field(default_factory=dict)  # these replace or add to the regression's
     # Given the seed, adds what the program left out. It takes over the arrays.
     complete: Callable[[Variables, int], Variables] = lambda variables, _: variables
     note: str = ""  # for the fit to say

@@ -13,8 +13,8 @@ from pyhedonic.algebra.sale_level import Expansion, SaleLevel
 from pyhedonic.algebra.sums import noise_ratio
 from pyhedonic.arrays import Array
 from pyhedonic.priors import Priors, as_array, listed, scale_log_prior
-from pyhedonic.problems.area_equations import AreaEquations, Tails
-from pyhedonic.problems.sale_rows import SaleRows
+from pyhedonic.regressions.area_equations import AreaEquations, Tails
+from pyhedonic.regressions.sale_rows import SaleRows
 
 # Places in the search's coordinates: log noise, log(tau / noise), logit rho, and then the logs of the other scales.
 NOISE, RATIO, RHO, OTHERS = 0, 1, 2, slice(3, None)
@@ -40,36 +40,39 @@ class Mode:
 
     x: Array
 
-    def __init__(self, problem: AreaEquations, collapsed: Collapsed, priors: Priors) -> None:
+    def __init__(self, regression: AreaEquations, collapsed: Collapsed, priors: Priors) -> None:
         """It stands at a rough guess until `search`."""
-        self.problem, self.collapsed, self.effects, self.priors = problem, collapsed, problem.effects, priors
-        self._exact = lru_cache(maxsize=2 if problem.sparse_scales else 8)(collapsed.at)
+        self.regression, self.collapsed, self.effects, self.priors = regression, collapsed, regression.effects, priors
+        self._exact = lru_cache(maxsize=2 if regression.sparse_scales else 8)(collapsed.at)
         self._expansion: Expansion | None = None
         self._deviances: dict[bytes, float] = {}
         self._latest: dict[float, tuple[Array, Conditional]] = {}  # by noise, with its prior precisions
         names = [name for name in ("tau_outer", "smooth_sd", "omega", "kappa") if name in priors]
         self.sizes = {name: len(listed(priors, name)) for name in names}
-        blocks = [as_array(priors[name]) for name in problem.columns if name in priors]
+        blocks = [as_array(priors[name]) for name in regression.columns if name in priors]
         self._area_prior = np.hstack([*blocks, as_array(priors["intercept"])[:, None]])
-        self._sale_prior = np.hstack([problem.sale_prior_of(priors), problem.noise_prior_of(priors)])
-        self.penalty = np.r_[problem.penalty.to_numpy(), problem.noise_penalty]
-        smooths = problem.residual_sd / 2 * np.array([*problem.scales.values()]) / problem.y_sd
-        smooths[problem.block_scales] /= 3
+        self._sale_prior = np.hstack([regression.sale_prior_of(priors), regression.noise_prior_of(priors)])
+        self.penalty = np.r_[regression.penalty.to_numpy(), regression.noise_penalty]
+        smooths = regression.residual_sd / 2 * np.array([*regression.scales.values()]) / regression.y_sd
+        smooths[regression.block_scales] /= 3
         guesses: dict[str, Array | float] = {
-            "omega": problem.residual_sd,
+            "omega": regression.residual_sd,
             "kappa": 1,
             "smooth_sd": smooths,
-            "tau_outer": problem.residual_sd / 2,
+            "tau_outer": regression.residual_sd / 2,
         }
         others = np.concatenate([np.broadcast_to(guesses[name], size) for name, size in self.sizes.items()])
         self.used = np.r_[True, self.effects.random, bool(self.effects.spatial), np.ones(len(others), dtype=bool)]
         sold, count = np.count_nonzero(collapsed.moments.n), collapsed.moments.count
-        self.unit = np.r_[(2 * count) ** -0.5, sold**-0.5, min(1, 4 * sold**-0.5), np.full(len(others), 0.4)]
+        self.unit = self._by_place(noise=(2 * count) ** -0.5, ratio=sold**-0.5, rho=min(1, 4 * sold**-0.5), others=0.4)
         self._place = np.eye(len(self.used))[:, self.used]
-        self._stand_at(np.r_[np.log([problem.sale_noise, 0.5]), 1.0, np.log(others)])
+        self._stand_at(np.r_[np.log([regression.sale_noise, 0.5]), 1.0, np.log(others)])
+
+    def _by_place(self, noise: float, ratio: float, rho: float, others: float) -> Array:
+        return np.r_[noise, ratio, rho, np.full(len(self.used[OTHERS]), others)]
 
     def _stand_at(self, x: Array) -> None:
-        self.x, self.best = x * self.used, self.variances(x)
+        self.x, self.best = np.where(self.used, x, 0), self.variances(x)
 
     def _own_energy(self, x: Array) -> float:
         return self.energy(self._place @ x)
@@ -77,9 +80,9 @@ class Mode:
     def search(self, start: Array | None = None, widely: bool = False) -> Mode:
         starts = [self.x if start is None else start]
         if widely:  # a prior far from the data gives a mode for each parameter that could take up the gap
-            moves = np.diag(np.r_[2, 4, 6, np.full(len(self.x) - 3, 4)])[: 3 + self.sizes["tau_outer"]]
+            moves = np.diag(self._by_place(noise=2, ratio=4, rho=6, others=4))[: OTHERS.start + self.sizes["tau_outer"]]
             starts += list(starts[0] + moves[self.used[: len(moves)]])
-        reach = np.r_[20, 14, 12, np.full(len(self.x) - 3, 8)]
+        reach = self._by_place(noise=20, ratio=14, rho=12, others=8)
         found = [modes.find_mode(self._own_energy, *np.array([s, self.unit, reach]) @ self._place) for s in starts]
         x, covariance = min(found, key=lambda mode: self._own_energy(mode[0]) - np.linalg.slogdet(mode[1])[1] / 2)
         self._stand_at(self._place @ x)
@@ -95,8 +98,9 @@ class Mode:
         self._expansion = expansion = Expansion(
             self.collapsed, self.reduce(origin), ratios, origin.rho, joint.mean, joint.precision * origin.noise**2
         )
-        blocks = [*(3 + outer + self.problem.block_scales), *range(3, 3 + outer), *np.flatnonzero(self.used[1:3]) + 1]
-        reach = np.r_[0.5, np.full(len(self.x) - 1, 3.0)]
+        others, area = np.arange(len(self.x))[OTHERS], [k for k in (RATIO, RHO) if self.used[k]]
+        blocks = [*others[outer:][self.regression.block_scales], *others[:outer], *area]
+        reach = self._by_place(noise=0.5, ratio=3, rho=3, others=3)
         self.unit[blocks], reach[blocks] = expansion.sd, 1.0
         self._stand_at(
             self._place @ modes.minimum(self._own_energy, *np.array([self.x, self.unit, reach]) @ self._place)
@@ -114,15 +118,13 @@ class Mode:
     def variances(self, x: Array) -> Variances:
         values, rho = np.exp(x), spatial.rho_at(x[RHO]) if (spatial := self.effects.spatial) else 0.0
         scales = dict(zip(self.sizes, np.split(values[OTHERS], np.cumsum(list(self.sizes.values()))), strict=False))
-        return Variances(values[NOISE], values[NOISE] * values[RATIO] * self.effects.random, rho, scales)
+        return Variances(values[NOISE], values[NOISE] * values[RATIO] if self.effects.random else 0.0, rho, scales)
 
     def ratios(self, at: Variances) -> tuple[float, ...]:
         """Each block's scale over the noise, rounded so that a change of noise alone needs no new factorisation."""
-        scales = [
-            *at.scales["smooth_sd"][self.problem.block_scales],
-            *at.scales["tau_outer"],
-            *[at.tau] * self.effects.random,
-        ]
+        scales = [*at.scales["smooth_sd"][self.regression.block_scales], *at.scales["tau_outer"]]
+        if self.effects.random:
+            scales.append(at.tau)
         return tuple(float(f"{scale / at.noise:.13g}") for scale in scales)
 
     def reduce(self, at: Variances) -> Reduction:
@@ -155,8 +157,8 @@ class Mode:
         """The means and precisions of all the coefficients."""
         mean, sd = self._area_prior
         if self.effects.shrunk:
-            shrunk = self.problem.delta_sd(at.scales["omega"][0], min(at.scales["kappa"][0], 15))
-            mean, sd = np.r_[mean[:-1], 0 * shrunk, mean[-1]], np.r_[sd[:-1], shrunk, sd[-1]]
+            shrunk = self.regression.delta_sd(at.scales["omega"][0], min(at.scales["kappa"][0], 15))
+            mean, sd = np.r_[mean[:-1], np.zeros_like(shrunk), mean[-1]], np.r_[sd[:-1], shrunk, sd[-1]]
         precision = self._sale_prior[1] + self.penalty @ at.scales["smooth_sd"] ** -2
         return np.r_[self._sale_prior[0], mean], np.r_[precision, sd**-2]
 
@@ -213,16 +215,16 @@ class Prefit:
     settled: bool = True
 
     @classmethod
-    def of(cls, problem: AreaEquations, priors: Priors, widely: bool = False, term: Term | None = None) -> Prefit:
+    def of(cls, regression: AreaEquations, priors: Priors, widely: bool = False, term: Term | None = None) -> Prefit:
         """Student-t errors, a noise formula and a nonlinear `term` enter by scoring: each round is Gaussian."""
-        if problem.has_moments:
-            return cls(Mode(problem, problem.collapsed, priors).search(widely=widely))
-        rows, start = term.rows if term else SaleRows(problem), None
-        collapsed, is_gaussian = rows.start(), problem.normal_errors and not (problem.design.noise.width or term)
+        if regression.has_moments:
+            return cls(Mode(regression, regression.collapsed, priors).search(widely=widely))
+        rows, start = term.rows if term else SaleRows(regression), None
+        collapsed, is_gaussian = rows.start(), regression.normal_errors and not (regression.design.noise.width or term)
         last, damping = np.zeros(1), np.ones(1)
         for count in range(_MOST_ROUNDS):
-            mode = Mode(problem, collapsed, priors)
-            origin = mode.step(start) if problem.sparse_scales else mode.search(start, widely and not count).best
+            mode = Mode(regression, collapsed, priors)
+            origin = mode.step(start) if regression.sparse_scales else mode.search(start, widely and not count).best
             if start is None:
                 start = mode.x
             else:
