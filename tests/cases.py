@@ -32,6 +32,7 @@ MODELS = AREA_MODELS + FLOOD_MODELS
 TERMS = [
     "re(area, kind)", "re(area, by=x1)", "s(x2, by=kind)", "ti(x1, x2)", "trend(date)", "trend(date, by=kind)",
     "season(date)", "field(x, y)", "field(x, y, by=x1)", "field(x, y, date)", "s(date)", "pairs(x1, x2, date)",
+    "rw1(parcel)",
 ]  # fmt: skip
 LEVELS = ["county", "tract", "block_group", "block"]
 

@@ -55,6 +55,18 @@ def test_the_market_is_a_walk_and_the_sum_of_a_fading_slope():
     np.testing.assert_allclose(slope, sums @ 0.5 ** np.abs(years[:, None] - years) @ sums.T, atol=1e-9)
 
 
+def test_steps_are_a_random_walk_over_the_whole_numbers():
+    sales, grades = pd.DataFrame({"grade": [3, 4, 4, 7, 9]}), np.arange(1, 13)
+    (found,) = covariance("rw1(grade)", pd.DataFrame({"grade": grades}), sales)
+    variance_of_differences = np.diag(found) + np.diag(found)[:, None] - 2 * found
+    np.testing.assert_allclose(variance_of_differences, np.abs(grades - grades[:, None]), atol=1e-9)
+    with pytest.raises(ph.InputError, match=r"'grade' holds 1\.5.*whole numbers"):
+        learned("rw1(grade)", sales / 2)
+    with pytest.raises(ph.InputError, match="'grade' runs from 3 to 9999"):
+        learned("rw1(grade)", sales.replace(9, 9999))
+    assert covariance("rw1(grade)", pd.DataFrame({"grade": [9999]}), sales)[0].item() == pytest.approx(1006)
+
+
 def test_a_lattice_interpolates_independent_nodes():
     rows = pd.DataFrame({"x": np.random.default_rng(0).uniform(0, 1e5, 3000), "y": np.linspace(0, 1e5, 3000)})
     found = covariance("field(x, y, spacing=500)", rows[:600])

@@ -23,6 +23,7 @@ SMOOTHS: dict[str, Callable[..., Any]] = {
         smooths.season,
         pooled_terms.s,
         pooled_terms.re,
+        pooled_terms.rw1,
         pooled_terms.trend,
         pooled_terms.field,
     )

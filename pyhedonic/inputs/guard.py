@@ -3,7 +3,7 @@
 import ast
 
 _STATEFUL = {"bs", "cc", "cr", "cs", "center", "poly", "scale", "standardize", "s", "te", "re"}
-_STATEFUL |= {"ti", "pairs", "trend", "season", "field"}
+_STATEFUL |= {"ti", "pairs", "rw1", "trend", "season", "field"}
 _MATHS = {"log", "log10", "log2", "log1p", "exp", "exp2", "sqrt", "abs", "minimum", "maximum", "clip"}
 _CONTRASTS = {"Treatment", "Poly", "Sum", "Helmert", "Diff"}
 _CALLS = _STATEFUL | _MATHS | _CONTRASTS | {"I", "C", "Q", "exp10", "logged"}

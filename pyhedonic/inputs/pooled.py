@@ -226,6 +226,21 @@ class Walks(_InTime):
         return f"{self.level(1, first)}, {second}"
 
 
+class Steps(Pooled):
+    """A walk over the whole numbers, from the least one fitted. Its scale is the sd of one step."""
+
+    @property
+    def units(self) -> list[float]:
+        return [np.sqrt(self.state["last"])]
+
+    def entries(self, x: Array) -> list[Entries]:
+        nodes, weights = _walk(x[:, 0] - self.state["first"], self.state["last"])
+        return [Entries.of(_key(np.zeros(len(x)), nodes), weights)]
+
+    def label(self, scale: int, first: int, second: int) -> str:
+        return f"{self.state['first'] + second:g}"
+
+
 class Lattices(Pooled):
     """Square lattices of independent nodes, interpolated bilinearly. A node holds a level, a slope or a walk."""
 
@@ -262,5 +277,5 @@ class Lattices(Pooled):
 
 
 KINDS: dict[str, type[Pooled]] = {
-    "levels": Levels, "curves": Curves, "market": Market, "walks": Walks, "lattices": Lattices
+    "levels": Levels, "curves": Curves, "market": Market, "walks": Walks, "steps": Steps, "lattices": Lattices
 }  # fmt: skip

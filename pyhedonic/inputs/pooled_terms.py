@@ -1,4 +1,4 @@
-"""`re`, `s(x, by=)`, `trend` and `field` as formulas call them. Each learns its state, and returns its covariates."""
+"""The sums of independent effects, as formulas call them. Each learns its state, and returns its covariates."""
 
 import hashlib
 from typing import Any
@@ -15,6 +15,7 @@ from pyhedonic.inputs.smooths import State
 from pyhedonic.limits import require_within
 
 _FINEST = 200.0  # metres
+_MOST_STEPS = 1000
 
 
 def _codes(group: Any, position: int, state: State) -> Array:
@@ -108,6 +109,24 @@ def trend(date: Any, *, by: Any = None, every: str | None = None, _state: State)
     if by is None:
         return _learned("market", days[:, None], _state)
     return _learned("walks", np.c_[days, _by_levels(by, _state)], _state)
+
+
+def rw1(x: Any, *, _state: State) -> Array:
+    """`rw1(x)`, an effect of each whole number that is a random step from the one before, as for a grade."""
+    values = smooths.covariates((x,), _state, fitting := not _state)
+    if fitting:
+        name, low, high = pd.Series(x).name, values.min(), values.max()
+        if (fractions := np.unique(values[values % 1 != 0])).size:
+            raise InputError(f"{name!r} holds {listing(fractions, most=3)}. rw1() takes whole numbers; use s().")
+        if high - low > _MOST_STEPS:
+            raise InputError(
+                f"{name!r} runs from {low:g} to {high:g}, and rw1() takes up to {_MOST_STEPS:,} steps. Correct any "
+                "stray value, or use s()."
+            )
+        _state |= {"first": low, "last": int(high - low)}
+    # A value further out is flagged as extrapolated, and its interval stops widening.
+    values = values.clip(_state["first"] - _MOST_STEPS, _state["first"] + _state["last"] + _MOST_STEPS)
+    return _learned("steps", values, _state)
 
 
 def _spacings(points: Array, finest: float | None, coarser: int, in_metres: bool) -> list[float]:
