@@ -55,7 +55,7 @@ transformed parameters {
 }
 model {
   #include blocks/flood_sales.stan
-  target += -fitted * log(sigma) - 0.5 * dot_self(residual) / square(sigma) + nested_gain(message, spread);
+  target += -fitted * log(sigma) - 0.5 * dot_self(residual) / square(sigma) + nested_gain(message, unit_tau);
 
   gamma ~ normal(0, lambda);
   shape_a ~ gamma(7, rate_a);
@@ -81,12 +81,12 @@ generated quantities {
   real log_effects;
   {
     #include blocks/flood_sales.stan
-    vector[U] effect = intercept + nested_rng(message, spread, parent);
+    vector[U] effect = intercept + nested_rng(message, unit_tau, parent);
     alpha = tail(effect, J);
     alpha_outer = head(effect, U - J);
     log_effects = 0;
     for (u in 1:U) {
-      log_effects += normal_lpdf(effect[u] | parent[u] > 0 ? effect[parent[u]] : intercept, spread[u]);
+      log_effects += normal_lpdf(effect[u] | parent[u] > 0 ? effect[parent[u]] : intercept, unit_tau[u]);
     }
   }
   vector[keep_log_lik ? N : 0] log_lik;

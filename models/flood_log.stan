@@ -35,8 +35,8 @@ data {
 parameters {
   vector[2 * B + 3] shape_raw;
   vector[B] gamma_raw;
-  vector[sizes[1]] hyper_raw;
-  vector[sizes[2]] raw;
+  vector[n_hyper] hyper_raw;
+  vector[n_unknowns] raw;
 }
 transformed parameters {
   real intercept;
@@ -61,31 +61,29 @@ transformed parameters {
     #include blocks/curves.stan
     // The last arguments are a normal stand-in for the prior of gamma, which only steers the sampler.
     gamma = heights_jacobian(gamma_raw, curves, curve_likelihood, (only_discounts ? 0.15 : 1) / square(lambda),
-                             -0.7 * only_discounts / lambda, only_discounts);
+                             (only_discounts ? -0.7 : 0) / lambda, only_discounts);
     vector[Q * B] impacts = curves * gamma;
 
-    vector[6 + O + S] hyper = hyperparameters_jacobian(hyper_raw, hyper_map,
-                                                       t_errors + skewed, 1, zeros_array(0));
-    sigma = hyper[2];
-    nu = hyper[3];
-    skew = hyper[4];
-    tau = hyper[5];
-    tau_outer = hyper[7:6 + O];
-    smooth_sd = hyper[7 + O:6 + O + S];
+    real noise, no_rho;
+    vector[O + S] scales;
+    (noise, sigma, nu, skew, tau, no_rho, scales)
+      = hyperparameters_jacobian(hyper_raw, hyper_map, t_errors + skewed, 1, zeros_array(0));
+    tau_outer = scales[1:O];
+    smooth_sd = scales[O + 1:O + S];
 
     // The Gaussian unknowns follow the impacts as well as the scales.
     vector[3] area_weights = rep_vector(inv_square(tau), 3);
-    vector[sizes[3]] weights = append_row(precision_weights(hyper[1], area_weights, tail(hyper, O + S)),
-                                          (impacts - mode_impact) / square(hyper[1]));
-    vector[sizes[2]] x = gaussians_jacobian(raw, weights, centre, conditional_map, mode_map, stretch_map,
-                                            rotation_map, sizes[7], dense_map, diagonal_map, sparse_map);
+    vector[n_weights] weights = append_row(precision_weights(noise, area_weights, scales),
+                                          (impacts - mode_impact) / square(noise));
+    vector[n_unknowns] x = gaussians_jacobian(raw, weights, centre, conditional_map, mode_map, stretch_map,
+                                            rotation_map, n_unrotated, dense_map, diagonal_map, sparse_map);
     int P = K + G + 1;
     beta = x[1:K];
     noise_beta = x[K + 1:K + G];
     intercept = x[P] + dot_product(mean_impact, impacts);
     term_effects = x[P + 1:P + R];
     u_outer = x[P + R + 1:P + R + U];
-    u = x[P + R + U + 1:sizes[2]];
+    u = x[P + R + U + 1:n_unknowns];
     if (A_links > 0) {  // x has the intercept for uncentred A
       intercept += dot_product(A_centre, term_effects);
     }

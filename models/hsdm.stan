@@ -28,8 +28,8 @@ data {
   #include blocks/prefit_data.stan
 }
 parameters {
-  vector[sizes[1]] hyper_raw;
-  vector[sizes[2]] raw;
+  vector[n_hyper] hyper_raw;
+  vector[n_unknowns] raw;
 }
 transformed parameters {
   real intercept;
@@ -48,19 +48,17 @@ transformed parameters {
   vector[O] tau_outer;
   vector[S] smooth_sd;
   {
-    vector[6 + O + S] hyper = hyperparameters_jacobian(hyper_raw, hyper_map, t_errors + skewed, 1, rho_bounds);
-    sigma = hyper[2];
-    nu = hyper[3];
-    skew = hyper[4];
-    tau = hyper[5];
-    rho = hyper[6];
-    tau_outer = hyper[7:6 + O];
-    smooth_sd = hyper[7 + O:6 + O + S];
+    real noise;
+    vector[O + S] scales;
+    (noise, sigma, nu, skew, tau, rho, scales)
+      = hyperparameters_jacobian(hyper_raw, hyper_map, t_errors + skewed, 1, rho_bounds);
+    tau_outer = scales[1:O];
+    smooth_sd = scales[O + 1:O + S];
 
     vector[3] area_weights = [1, rho, square(rho)]' / square(tau);
-    vector[sizes[3]] weights = precision_weights(hyper[1], area_weights, tail(hyper, O + S));
-    vector[sizes[2]] x = gaussians_jacobian(raw, weights, centre, conditional_map, mode_map, stretch_map,
-                                            rotation_map, sizes[7], dense_map, diagonal_map, sparse_map);
+    vector[n_weights] weights = precision_weights(noise, area_weights, scales);
+    vector[n_unknowns] x = gaussians_jacobian(raw, weights, centre, conditional_map, mode_map, stretch_map,
+                                            rotation_map, n_unrotated, dense_map, diagonal_map, sparse_map);
     int P = K + G + M + L + 1;
     beta = x[1:K];
     noise_beta = x[K + 1:K + G];
@@ -69,7 +67,7 @@ transformed parameters {
     intercept = x[P];
     term_effects = x[P + 1:P + R];
     u_outer = x[P + R + 1:P + R + U];
-    alpha = x[P + R + U + 1:sizes[2]];
+    alpha = x[P + R + U + 1:n_unknowns];
     if (A_links > 0) {  // x has the intercept for uncentred A
       intercept += dot_product(A_centre, term_effects);
       alpha += rep_vector(dot_product(A_centre, term_effects), J);

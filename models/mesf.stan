@@ -26,8 +26,8 @@ data {
   vector[3] inverse_counts;
 }
 parameters {
-  vector[sizes[1]] hyper_raw;
-  vector[sizes[2]] raw;
+  vector[n_hyper] hyper_raw;
+  vector[n_unknowns] raw;
 }
 transformed parameters {
   real intercept;
@@ -45,19 +45,17 @@ transformed parameters {
   vector[O] tau_outer;
   vector[S] smooth_sd;
   {
-    vector[6 + O + S] hyper = hyperparameters_jacobian(hyper_raw, hyper_map,
-                                                       t_errors + skewed, 1, zeros_array(0));
-    sigma = hyper[2];
-    nu = hyper[3];
-    skew = hyper[4];
-    tau = hyper[5];
-    tau_outer = hyper[7:6 + O];
-    smooth_sd = hyper[7 + O:6 + O + S];
+    real noise, no_rho;
+    vector[O + S] scales;
+    (noise, sigma, nu, skew, tau, no_rho, scales)
+      = hyperparameters_jacobian(hyper_raw, hyper_map, t_errors + skewed, 1, zeros_array(0));
+    tau_outer = scales[1:O];
+    smooth_sd = scales[O + 1:O + S];
 
     vector[3] area_weights = inv(square(tau) + square(sigma) * inverse_counts);
-    vector[sizes[3]] weights = precision_weights(hyper[1], area_weights, tail(hyper, O + S));
-    vector[sizes[2]] x = gaussians_jacobian(raw, weights, centre, conditional_map, mode_map, stretch_map,
-                                            rotation_map, sizes[7], dense_map, diagonal_map, sparse_map);
+    vector[n_weights] weights = precision_weights(noise, area_weights, scales);
+    vector[n_unknowns] x = gaussians_jacobian(raw, weights, centre, conditional_map, mode_map, stretch_map,
+                                            rotation_map, n_unrotated, dense_map, diagonal_map, sparse_map);
     int P = K + G + M + V + 1;
     beta = x[1:K];
     noise_beta = x[K + 1:K + G];
@@ -66,7 +64,7 @@ transformed parameters {
     intercept = x[P];
     term_effects = x[P + 1:P + R];
     u_outer = x[P + R + 1:P + R + U];
-    u = x[P + R + U + 1:sizes[2]];
+    u = x[P + R + U + 1:n_unknowns];
     if (A_links > 0) {  // x has the intercept for uncentred A
       intercept += dot_product(A_centre, term_effects);
     }

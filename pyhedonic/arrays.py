@@ -1,5 +1,6 @@
 """Array types, and work in blocks so that memory stays bounded."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,16 @@ def blocks(length: int, width: int, cells: int = 1 << 20) -> list[slice]:
     """Slices that cover `length` rows of `width` values, about `cells` values at a time."""
     step = max(1, cells // max(width, 1))
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def at_most(rows: Array, count: int) -> Array:
+    """Evenly spaced rows, no more than so many."""
+    return rows[:: -(-len(rows) // count)]
+
+
+def any_of(masks: Iterable[Array], length: int) -> Array:
+    """Where any is true, if there are any."""
+    return np.any([np.zeros(length, dtype=bool), *masks], axis=0)
 
 
 def run_starts(codes: Array) -> Array:

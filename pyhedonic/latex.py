@@ -41,7 +41,7 @@ def _row(cells: Any) -> str:
 
 def tabular(table: pd.DataFrame, labelled: bool) -> str:
     """If `labelled`, the index comes first, and an outer label is written once."""
-    count, lines = table.index.nlevels * labelled, []
+    count, lines = table.index.nlevels if labelled else 0, []
     for level in range(table.columns.nlevels - 1):
         spans = [(name, len(list(run))) for name, run in groupby(table.columns.get_level_values(level))]
         lines.append(_row([""] * count + [rf"\multicolumn{{{n}}}{{c}}{{{_cell(name)}}}" for name, n in spans]))

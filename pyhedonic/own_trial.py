@@ -84,7 +84,7 @@ class _Draw:
         ):
             return False
         shift = x_mean @ self.values["beta"]
-        lowered = {name: v - shift if name in labels.LEVELS else v for name, v in self.parameters.items()}
+        lowered = {name: v - shift if name in labels.INTERCEPTS else v for name, v in self.parameters.items()}
         with suppress(StanError):
             return _agree(self._log_lik({"X": self.inputs["X"] + x_mean}, lowered), self.values["log_lik"])
         return False

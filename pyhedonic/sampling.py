@@ -31,6 +31,7 @@ from pyhedonic.threads import serial_blas
 
 # Reruns together may cost this many times the first run; or, for a small model, this many numbers read by gradients.
 _BUDGET, _SMALL_WORK, _RERUNS = 5, 3e10, 2
+_LEAST_ACCEPTANCE = 0.7  # in any chain of static HMC, whose step size is otherwise too large
 _KEPT_BY_SALE = 20_000_000
 # What the stock programs sample, and do not report.
 _INTERNAL = {"raw", "u", "hyper_raw", "scale_raw", "point_raw", "shape_raw", "gamma_raw", "coef_raw"}
@@ -53,8 +54,8 @@ class Sampled:
 Runner = Callable[[Route], tuple[Sampled, float]]
 
 
-def read_program(model: zoo.Model, stand_in: str | None = None) -> Program:
-    return Program.read(model.program.with_stem(stand_in or model.program.stem), stock=model.stan_file is None)
+def read_program(model: zoo.Model, program_name: str | None = None) -> Program:
+    return Program.read(model.program.with_stem(program_name or model.program.stem), stock=model.stan_file is None)
 
 
 def declared_inputs(
@@ -151,7 +152,7 @@ def _own_runner(model: zoo.Model, regression: Regression, data: Mapping[str, Any
     inputs, kept = declared_inputs(model, program, regression, data), options["chains"] * options["draws"]
     found = trial(model, program, regression, inputs, options)
     notes = [warn(note) for note in found.notes]
-    if program.takes_centred_X and not found.has_levels and set(labels.LEVELS) & set(program.outputs):
+    if program.takes_centred_X and not found.has_levels and set(labels.INTERCEPTS) & set(program.outputs):
         notes.append("The program's variables are as it gives them, for centred X.")
     # Values by sale are kept with the draws only while they are few. Otherwise they are worked out when needed.
     skip = {"log_lik", "y_rep"} if kept * count > _KEPT_BY_SALE else set()
@@ -184,12 +185,13 @@ def _own_runner(model: zoo.Model, regression: Regression, data: Mapping[str, Any
     return run
 
 
-def _rerun(checks: Diagnostics, settings: Settings) -> tuple[Settings, float]:
+def _rerun(result: Sampled, settings: Settings) -> tuple[Settings, float]:
     """Smaller steps for divergences, and chains long enough for a margin over the ESS that is needed."""
+    checks, acceptance = result.checks, result.tree["sample_stats"]["acceptance_rate"].mean("draw").min().item()
     shortfall = 1.5 * ESS_PER_CHAIN * checks.chains / checks.least_ess
     slow = shortfall > 1.5 or not checks.chains_agree
     rough = bool(checks.divergences or checks.at_max_depth or not slow)  # the last is a low E-BFMI
-    if rough and tuning.is_static(settings):  # such a run says little of how NUTS will mix
+    if tuning.is_static(settings) and (rough or acceptance < _LEAST_ACCEPTANCE):  # it says little of how NUTS mixes
         return tuning.harder(settings, True, 1)
     return tuning.harder(settings, rough, max(2, shortfall) if slow else 1) if shortfall < math.inf else ({}, math.inf)
 
@@ -217,14 +219,14 @@ def by_stan(
     for _ in range(_RERUNS):
         if result.checks.ok or result.checks.non_finite:
             break
-        settings, cost = _rerun(result.checks, route.settings)
+        settings, cost = _rerun(result, route.settings)
         with serial_blas():
             other = (
                 regression.marginal_route() if marginal and not route.program and result.checks.divergences else None
             )
-        hopeless = regression.obstacle and result.checks.divergences > 0.01 * options["chains"] * options["draws"]
+        hopeless = regression.likely_cause and result.checks.divergences > 0.01 * options["chains"] * options["draws"]
         if not other and cost * work > (_SMALL_WORK if hopeless else budget):
-            result.notes.append(f"Not sampled again, since it would take far longer. {regression.obstacle}".strip())
+            result.notes.append(f"Not sampled again, since it would take far longer. {regression.likely_cause}".strip())
             break
         route = other or route.but(settings)
         how = f"by {route.program}.stan" if other else f"with {tuning.described(settings)}"
@@ -236,6 +238,6 @@ def by_stan(
         result.notes, budget = list(dict.fromkeys(notes + result.notes)), budget - work
         result.seconds = {stage: seconds + spent[stage] for stage, seconds in result.seconds.items()}
     else:
-        if not result.checks.ok and regression.obstacle:
-            result.notes.append(regression.obstacle)
+        if not result.checks.ok and regression.likely_cause:
+            result.notes.append(regression.likely_cause)
     return result

@@ -5,32 +5,36 @@ import sqlite3
 from contextlib import closing
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import geopandas as gpd
 import pandas as pd
+import pyarrow as pa
 
 from pyhedonic import latex
 from pyhedonic.errors import InputError, listing, require_choice
 from pyhedonic.files import FilePath, atomic, require_writable
 
 _MAPS = (".gpkg", ".geojson")
+_RUNS = r"[=+\-@\t\r]"  # what a spreadsheet takes for the start of a formula
 
 
 def _inert(value: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets the apostrophe that marks it as text."""
-    risky = isinstance(value, str) and (re.match(r"'*\s*[=+\-@\t\r]", value))
+    risky = isinstance(value, str) and (re.match(rf"'*\s*{_RUNS}", value))
     is_number = risky and re.fullmatch(r" *[+-]?[\d.,]+ *", value)
     return f"'{value}" if risky and not is_number else value
 
 
-def inert(table: pd.DataFrame) -> pd.DataFrame:
-    """The table as it is safe to write to CSV."""
+def to_csv(table: pd.DataFrame, target: Path | BinaryIO, encoding: str = "utf-8") -> None:
+    """With text that stays text. Line ends are CRLF, so that a lone CR in a cell is quoted."""
     table = table.to_wkt() if isinstance(table, gpd.GeoDataFrame) else table.copy()
-    for name, column in table.items():
-        if column.dtype.kind in "OU":
-            table[name] = column.astype(object).map(_inert)
-    return table.rename(columns=_inert)
+    for position, (_, column) in enumerate(list(table.items())):
+        if column.dtype.kind == "f":  # Arrow prints the same digits as pandas, several times as fast
+            table.isetitem(position, pd.array(pa.array(column, from_pandas=True).cast(pa.string()), dtype="str"))
+        elif column.dtype.kind in "OU" and column.astype(str).str.contains(_RUNS).any():
+            table.isetitem(position, column.astype(object).map(_inert))
+    table.rename(columns=_inert).to_csv(target, index=False, encoding=encoding, lineterminator="\r\n")
 
 
 def _write_layer(table: gpd.GeoDataFrame, target: Path, scratch: Path) -> None:
@@ -93,5 +97,4 @@ def write(table: pd.DataFrame, path: FilePath) -> None:
         elif kind == ".parquet":
             flat.to_parquet(scratch, index=False)
         else:
-            # The byte-order mark is how Excel knows UTF-8. With CRLF line ends, a lone CR in a cell is quoted.
-            inert(flat).to_csv(scratch, index=False, encoding="utf-8-sig", lineterminator="\r\n")
+            to_csv(flat, scratch, "utf-8-sig")  # the byte-order mark is how Excel knows UTF-8

@@ -112,7 +112,7 @@ def test_density_with_sparse_terms_and_uneven_noise(name, errors, tmp_path):
 
 @pytest.mark.stan
 def test_density_with_sparse_columns_and_stretched_modes(tmp_path, stretching):
-    modes, links = nested("hsar").call(ph.stan_data)["sizes"][4:6]
+    modes, links = map(nested("hsar").call(ph.stan_data).get, ("n_modes", "n_links"))
     assert modes and links
     assert np.ptp(list(differences(nested("hsar"), tmp_path, as_fitted=True))) < 1e-3
 

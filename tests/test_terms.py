@@ -150,7 +150,7 @@ def test_sparse_and_dense_columns_give_one_likelihood(monkeypatch):
     assert sparse.is_sale_level and dense.has_moments and list(sparse.scales) == list(dense.scales)
     modes = [Mode(regression, regression.prefit.mode.collapsed, regression.priors) for regression in (sparse, dense)]
     points = dense.prefit.mode.x + np.random.default_rng(0).normal(0, 0.3, (4, len(modes[0].x)))
-    assert np.ptp([modes[0].energy(x) - modes[1].energy(x) for x in points]) < 0.01
+    assert np.ptp([modes[0].neg_log_density(x) - modes[1].neg_log_density(x) for x in points]) < 0.01
 
 
 @pytest.mark.parametrize("errors", ["normal", "t"])

@@ -2,11 +2,12 @@
   int<lower=1> fitted;                       // sales
   int<lower=1> J;                            // innermost areas
   int<lower=0> K;                            // sale terms
-  array[4] int<lower=1> chunking;            // chunks, rows in each, groups, directions in each
-  vector[chunking[1] * chunking[2]] y_chunked;
-  array[chunking[1]] matrix[chunking[2], chunking[4]] coordinates;  // [X 1]: see sale_values()
-  matrix[chunking[3] * chunking[4], K + 1] directions;
-  array[chunking[1]] int<lower=1> group;
+  int<lower=1> n_chunks, chunk_rows;
+  int<lower=1> n_groups, n_directions;       // groups of chunks, and the directions that each spans
+  vector[n_chunks * chunk_rows] y_chunked;
+  array[n_chunks] matrix[chunk_rows, n_directions] coordinates;  // [X 1]: see sale_values()
+  matrix[n_groups * n_directions, K + 1] directions;
+  array[n_chunks] int<lower=1> group;
   array[fitted] int<lower=1> sales_by_area;  // rows, listed area by area
   array[J + 1] int<lower=1> first_sale;      // where each area begins in that list
 
@@ -15,7 +16,7 @@
   array[B + 1] int<lower=1> share_start;
   vector<upper=0>[share_start[B + 1] - 1] log_share;
   int<lower=0> exposed;
-  tuple(vector[exposed], array[exposed] int, array[chunking[1] * chunking[2] + 1] int) shares_of;
+  tuple(vector[exposed], array[exposed] int, array[n_chunks * chunk_rows + 1] int) shares_of;
 
   // Areas at every level, outermost first; the last J are the innermost.
   int<lower=1> L;                            // levels

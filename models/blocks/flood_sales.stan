@@ -4,7 +4,7 @@
   vector[rows(y_chunked)] discount = exp(-impact);
   vector[rows(y_chunked)] residual
     = y_chunked - discount .* sale_values(packed(coef, sigma), coordinates, directions, group);
-  vector[U] spread = packed(tau, sigma)[level];
+  vector[U] unit_tau = packed(tau, sigma)[level];
   vector[2 * U] message = pass_up(
     group_sums(discount .* residual, rows(y_chunked), sales_by_area, first_sale) / square(sigma),
     group_sums(square(discount), rows(y_chunked), sales_by_area, first_sale) / square(sigma),

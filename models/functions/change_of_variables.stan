@@ -2,7 +2,7 @@
 // Each function adds its own Jacobian, so the posterior is the same whatever they are: poor ones only slow the sampler.
 
 /**
- * [noise, sigma, nu, skew, tau, rho, the other scales]. Noise is the sd of normal errors that would be as informative.
+ * (noise, sigma, nu, skew, tau, rho, the other scales). Noise is the sd of normal errors that would be as informative.
  *
  * Noise and tau come from their pooled size and their ratio: one sale an area fixes only the former.
  *
@@ -13,8 +13,8 @@
  * @param shapes how many of nu and skew the errors have
  * @param bounds of rho, or empty
  */
-vector hyperparameters_jacobian(vector raw, data matrix map, data int shapes, data int has_tau,
-                                data array[] real bounds) {
+tuple(real, real, real, real, real, real, vector) hyperparameters_jacobian(
+    vector raw, data matrix map, data int shapes, data int has_tau, data array[] real bounds) {
   int count = rows(raw) - shapes - (size(bounds) > 0);
   vector[count] scale = scales_jacobian(head(raw, count), {map[:count, 1], map[:count, 2], map[:count, 3]});
   real ratio = has_tau ? scale[2] : 0;
@@ -37,8 +37,9 @@ vector hyperparameters_jacobian(vector raw, data matrix map, data int shapes, da
     rho = bounds[1] + (bounds[2] - bounds[1]) * inv_logit(t);
     jacobian += log1p(map[k, 3] * raw[k] / bend) + log_inv_logit(t) + log1m_inv_logit(t);
   }
-  jacobian += log(sigma / scale[1]) + has_tau * log(noise);
-  return append_row([noise, sigma, nu, skew, noise * ratio, rho]', tail(scale, count - 1 - has_tau));
+  jacobian += log(sigma / scale[1]) + (has_tau ? log(noise) : 0);
+  vector[count - 1 - has_tau] others = tail(scale, count - 1 - has_tau);
+  return (noise, sigma, nu, skew, noise * ratio, rho, others);
 }
 
 /** What the Gaussian unknowns' precision is linear in. */

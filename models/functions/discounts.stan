@@ -75,8 +75,8 @@ vector heights_jacobian(vector raw, matrix curves, data tuple(matrix, vector) li
   vector[B] z = raw;
   if (positive) {
     for (k in 1:B) {
-      real room = (centre[k] + root[k, :k - 1] * z[:k - 1]) / root[k, k];
-      real log_mass = std_normal_lcdf(room | );
+      real z_centre = (centre[k] + root[k, :k - 1] * z[:k - 1]) / root[k, k];
+      real log_mass = std_normal_lcdf(z_centre | );
       z[k] = -std_normal_log_qf(log_mass + std_normal_lcdf(-raw[k] | ));
       jacobian += log_mass + 0.5 * (square(z[k]) - square(raw[k]));
     }

@@ -41,12 +41,12 @@ vector pass_up(vector h, vector P, vector tau, data array[] int start, data arra
  * What integrating every effect out adds to the log density of the sales at zero effects.
  *
  * @param message the result of pass_up()
- * @param spread the tau of each unit's level
+ * @param unit_tau the tau of each unit's level
  */
-real nested_gain(vector message, vector spread) {
-  int U = rows(spread);
-  vector[U] inflation = 1 + square(spread) .* message[U + 1:2 * U];
-  return 0.5 * (sum(square(spread .* message[1:U]) ./ inflation) - sum(log(inflation)));
+real nested_gain(vector message, vector unit_tau) {
+  int U = rows(unit_tau);
+  vector[U] inflation = 1 + square(unit_tau) .* message[U + 1:2 * U];
+  return 0.5 * (sum(square(unit_tau .* message[1:U]) ./ inflation) - sum(log(inflation)));
 }
 
 /**
@@ -54,12 +54,12 @@ real nested_gain(vector message, vector spread) {
  *
  * @param parent each unit's parent, or 0 at the outermost level
  */
-vector nested_rng(vector message, vector spread, data array[] int parent) {
-  vector[rows(spread)] effect;
-  for (u in 1:rows(spread)) {
+vector nested_rng(vector message, vector unit_tau, data array[] int parent) {
+  vector[rows(unit_tau)] effect;
+  for (u in 1:rows(unit_tau)) {
     real above = parent[u] > 0 ? effect[parent[u]] : 0;
-    real k = inv(1 + square(spread[u]) * message[rows(spread) + u]);
-    effect[u] = normal_rng(k * (above + square(spread[u]) * message[u]), spread[u] * sqrt(k));
+    real k = inv(1 + square(unit_tau[u]) * message[rows(unit_tau) + u]);
+    effect[u] = normal_rng(k * (above + square(unit_tau[u]) * message[u]), unit_tau[u] * sqrt(k));
   }
   return effect;
 }

@@ -16,6 +16,7 @@ from scipy.sparse.linalg import LinearOperator, cg, eigsh, spsolve
 from pyhedonic.algebra.pencil import Pencil
 from pyhedonic.arrays import Array, as_csr, blocks
 
+CONSTANT, DATA = 0, 1  # the pieces with a weight of 1, and from the sales
 _MOST_LINKS, _MOST_MODES = 12, 64
 # Modes are stretched if some precision is past the first factor from 1: those past the second.
 _TOO_FAR, _FAR = 3.0, 1.7
@@ -40,8 +41,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Gaussian:
-    """`scores` has a column a piece: minus its energy's gradient at the `mode`. Piece 0 has a weight of 1, and
-    piece 1 is the data's.
+    """`scores` has a column a piece: the gradient of its log density at the `mode`.
 
     The first `start.shape[1]` unknowns get dense columns, built on those of `start`. The column `anchored` is left as
     it is if other unknowns would hardly follow it. `tilted` weights part directions that `weights` leave tied.
@@ -227,8 +227,8 @@ class ChangeOfVariables:
             return dense @ z[:P] + rest @ rotate(z[P:], rotation)
 
         def whitened(z: Array) -> Array:
-            force = H @ spread(z)
-            return (np.r_[dense.T @ force, rotate(rest.T @ force, rotation.T)].T / root).T
+            gradient = H @ spread(z)
+            return (np.r_[dense.T @ gradient, rotate(rest.T @ gradient, rotation.T)].T / root).T
 
         operator = LinearOperator((D, D), whitened, matmat=whitened, dtype=float)
         # Steps are still a little correlated. Solving for that has their means follow the weights to first order.
@@ -236,7 +236,7 @@ class ChangeOfVariables:
         unbounded = sorted({k for group in gaussian.groups if group.loose for k in group.pieces})
         for k in np.setdiff1d(np.flatnonzero(scores.any(axis=0)), unbounded).tolist() if D > P or label.any() else ():
             scores[label == 0, k] = (root * cg(operator, scores[:, k] / root, rtol=1e-3, maxiter=100)[0])[label == 0]
-        scores[:, 1] -= scores @ weights / weights[1]
+        scores[:, DATA] -= scores @ weights / weights[DATA]
         modes = _modes(operator, D > P, _FAR * (1.4 if gaussian.overlapping else 1))
         # Scaling each step already follows the first of these, as the weights change.
         stretch = np.array([(modes.T / root) ** 2 @ precisions, along(spread(modes))])
@@ -245,8 +245,8 @@ class ChangeOfVariables:
             # A group's pieces are held together, since only their sum is positive definite.
             own = np.isin(np.arange(D), np.concatenate([g.members for g in gaussian.groups if k in g.pieces]))
             held = np.sum(modes[own] ** 2, axis=0) < 0.1 if gaussian.overlapping else not own[P:].any()
-            stretch[..., 0] += held * stretch[..., k] * weights[k]
-            stretch[..., k] *= 1 - held
+            stretch[..., CONSTANT] += np.where(held, stretch[..., k] * weights[k], 0)
+            stretch[..., k] = np.where(held, 0, stretch[..., k])
         return cls(dense, alone, rest, rotation, precisions, scores, modes, stretch)
 
     def linear_width(self, gaussian: Gaussian, piece: int) -> float:
@@ -267,7 +267,13 @@ class ChangeOfVariables:
         rest = sparse.csr_array(rest - sparse.diags_array(diagonal))
         rest.eliminate_zeros()
         return {
-            "sizes": [*self.precisions.shape, long, self.modes.shape[1], rest.nnz, P, len(self.rotation)],
+            "n_unknowns": D,
+            "n_weights": self.precisions.shape[1],
+            "n_dense": long,
+            "n_modes": self.modes.shape[1],
+            "n_links": rest.nnz,
+            "n_unrotated": P,
+            "n_rotated": len(self.rotation),
             "centre": to_stan @ mode,
             "conditional_map": np.array([self.precisions, self.scores])[:, steps],
             "mode_map": self.modes[steps],

@@ -27,12 +27,12 @@ def log_orthant(precision: Array, score: Array, positive: Array) -> Array:
         site_precision[:, k] = site_score[:, k] = 0
         column = np.linalg.inv(precision + site_precision[:, None] * np.eye(size))[:, k]
         mean, sd = np.sum(column * (score + site_score), axis=1), np.sqrt(column[:, k])
-        room = mean / sd
-        lift = np.sqrt(2 / np.pi) / special.erfcx(-room / np.sqrt(2))
-        cut_mean, cut_variance = mean + sd * lift, sd**2 * (1 - lift * (lift + room)).clip(1e-9)
-        site_precision[:, k], site_score[:, k] = 1 / cut_variance - sd**-2, cut_mean / cut_variance - room / sd
-        gain = cut_mean**2 / cut_variance - room**2 + np.log(cut_variance / sd**2)
-        site_mass[:, k] = special.log_ndtr(room) - gain / 2
+        z = mean / sd
+        inverse_mills = np.sqrt(2 / np.pi) / special.erfcx(-z / np.sqrt(2))
+        cut_mean, cut_variance = mean + sd * inverse_mills, sd**2 * (1 - inverse_mills * (inverse_mills + z)).clip(1e-9)
+        site_precision[:, k], site_score[:, k] = 1 / cut_variance - sd**-2, cut_mean / cut_variance - z / sd
+        gain = cut_mean**2 / cut_variance - z**2 + np.log(cut_variance / sd**2)
+        site_mass[:, k] = special.log_ndtr(z) - gain / 2
     return site_mass.sum(axis=1) + _log_gaussian(precision + site_precision[:, None] * np.eye(size), score + site_score)
 
 

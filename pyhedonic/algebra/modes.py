@@ -9,32 +9,32 @@ from scipy import optimize, special
 
 from pyhedonic.arrays import Array
 
-Energy = Callable[[Array], float]
+Objective = Callable[[Array], float]
 
 
-def _relative(energy: Energy, origin: Array, unit: Array) -> Energy:
-    first = energy(origin)
+def _relative(neg_log_density: Objective, origin: Array, unit: Array) -> Objective:
+    first = neg_log_density(origin)
 
     def scaled(z: Array) -> float:
         try:
-            return energy(origin + unit * z) - first
+            return neg_log_density(origin + unit * z) - first
         except np.linalg.LinAlgError:  # far out, where rounding leaves no positive definite matrix
             return 1e15
 
     return scaled
 
 
-def minimum(energy: Energy, start: Array, unit: Array, reach: Array) -> Array:
-    """Of -log density, within `reach` of the start. `unit` is a rough standard deviation of each coordinate."""
+def minimum(neg_log_density: Objective, start: Array, unit: Array, reach: Array) -> Array:
+    """Within `reach` of the start. `unit` is a rough standard deviation of each coordinate."""
     options, box = {"eps": 1e-4, "gtol": 0.02, "ftol": 1e-9, "maxiter": 200}, np.c_[-reach / unit, reach / unit]
-    scaled = _relative(energy, start, unit)
+    scaled = _relative(neg_log_density, start, unit)
     found = optimize.minimize(scaled, np.zeros_like(start), method="L-BFGS-B", bounds=box, options=options)
     return start + unit * found.x
 
 
-def covariance(energy: Energy, mode: Array, unit: Array) -> Array:
+def covariance(neg_log_density: Objective, mode: Array, unit: Array) -> Array:
     """What the curvature gives."""
-    scaled, steps = _relative(energy, mode, unit), 0.5 * np.eye(len(mode))
+    scaled, steps = _relative(neg_log_density, mode, unit), 0.5 * np.eye(len(mode))
     hessian = np.diag([scaled(step) + scaled(-step) for step in steps])
     for a, b in combinations(range(len(mode)), 2):
         both = scaled(steps[a] + steps[b]) + scaled(-steps[a] - steps[b])
@@ -44,9 +44,9 @@ def covariance(energy: Energy, mode: Array, unit: Array) -> Array:
     return (vectors / values.clip(0.25)) @ vectors.T
 
 
-def find_mode(energy: Energy, start: Array, unit: Array, reach: Array) -> tuple[Array, Array]:
-    mode = minimum(energy, start, unit, reach)
-    return mode, covariance(energy, mode, unit)
+def find_mode(neg_log_density: Objective, start: Array, unit: Array, reach: Array) -> tuple[Array, Array]:
+    mode = minimum(neg_log_density, start, unit, reach)
+    return mode, covariance(neg_log_density, mode, unit)
 
 
 def scale_map(mode: Array, log_sd: Array, linear_width: Array) -> Array:
@@ -57,12 +57,12 @@ def scale_map(mode: Array, log_sd: Array, linear_width: Array) -> Array:
     return np.array([centre, log_sd * np.tanh(centre) * (1 + np.minimum(log_sd, 0.7) ** 2), linear_width])
 
 
-def profile(energy: Energy, mode: Array, k: int, sd: float) -> tuple[Array, Array]:
+def profile(neg_log_density: Objective, mode: Array, k: int, sd: float) -> tuple[Array, Array]:
     """Values of the scale whose log is coordinate k, and their probabilities with the rest held.
 
     The curvature at the mode says little of a scale that has a long tail, or that may be zero.
     """
-    steps, along = min(sd, 0.7) * np.arange(-8, 6), _relative(energy, mode, np.eye(len(mode))[k])
+    steps, along = min(sd, 0.7) * np.arange(-8, 6), _relative(neg_log_density, mode, np.eye(len(mode))[k])
     return np.exp(mode[k] + steps), special.softmax([-along(step) for step in steps[:, None]])
 
 
@@ -72,7 +72,7 @@ def folded(parameters: Mapping[str, Array], inputs: Mapping[str, Any]) -> dict[s
         return {}
     raw = parameters["hyper_raw"].copy()
     others = [inputs["t_errors"], inputs.get("skewed"), "rho_bounds" in inputs]  # nu, skew and rho come last
-    count = len(raw) - np.count_nonzero(others)
+    count = len(raw) - sum(map(bool, others))
     centre, spread = inputs["hyper_map"][:count, :2].T[..., None]
     raw[:count] = (np.abs(centre + spread * raw[:count]) - centre) / spread
     return {"hyper_raw": raw}

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
+from scipy import linalg
 
 from pyhedonic.algebra.sums import add_by_area
 from pyhedonic.arrays import Array, blocks
@@ -95,6 +96,16 @@ class Moments:
         root = _square_root(self.scatter)
         root[:, -1] += root[:, :-1] @ self.pilot[:-1]
         return root
+
+    def fewer_rows(self) -> dict[str, Any]:
+        """Stan's rows for a normal likelihood: each area's mean, and a few around one for the within scatter."""
+        (J, K), host = self.X_mean.shape, int(self.n.argmax())
+        share = self.n[host] / (K + 3)
+        means = np.c_[self.X_mean + self.x_mean, self.y_mean]
+        rows = np.r_[means, means[host] + linalg.helmert(K + 2).T @ self.within / np.sqrt(share)]
+        count = np.r_[np.where(np.arange(J) == host, share, self.n), np.full(K + 2, share)]
+        area = np.r_[np.arange(J), np.full(K + 2, host)]
+        return {"N": len(rows), "y": rows[:, -1], "X": rows[:, :-1], "area": area + 1, "count": count}
 
     def total_scatter(self, area_columns: Array) -> Array:
         """The centred scatter, over the sales, of [X, area columns, residual]."""

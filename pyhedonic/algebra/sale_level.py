@@ -139,9 +139,9 @@ class Expansion:
         """How well informed each block is along its fitted effects."""
         shares = self._share.copy()
         for k, (span, change) in enumerate(self._changes[: len(shares)]):
-            force = change @ effects[span, None] / 2
-            if not self._is_spatial(span) and (size := effects[span] @ force[:, 0]) > 0:
-                shares[k] = np.clip(force[:, 0] @ self._informed(span, force)[span, 0] / size, 1e-9, 1 - 1e-6)
+            gradient = change @ effects[span, None] / 2
+            if not self._is_spatial(span) and (size := effects[span] @ gradient[:, 0]) > 0:
+                shares[k] = np.clip(gradient[:, 0] @ self._informed(span, gradient)[span, 0] / size, 1e-9, 1 - 1e-6)
         return shares
 
     def change(self, ratios: Sequence[float], rho: float, sigma: float) -> float:

@@ -77,4 +77,4 @@ def emit(table: Any, out: Path | None) -> None:
         ph.write(table, out)
         say(f"Wrote {len(table):,} rows to {out}")
     else:
-        writing.inert(writing.flattened(table)).to_csv(sys.stdout.buffer, index=False, lineterminator="\r\n")
+        writing.to_csv(writing.flattened(table), sys.stdout.buffer)

@@ -43,18 +43,20 @@ class Knots:
         self.hats -= self.mean
         self.impacts = np.zeros(len(self.mean))
         # The logs of a, b, their rates and lambda; and then gamma, or its log if it is positive.
-        self._x = np.r_[np.zeros(2 * self.count), np.log([7, 7, 1]), np.full(self.count, -3.0 * only_discounts)]
+        gamma = np.full(self.count, -3.0 if only_discounts else 0.0)
+        self._x = np.r_[np.zeros(2 * self.count), np.log([7, 7, 1]), gamma]
         self._rates = np.array([as_array(priors[name]) for name in ("rate_a", "rate_b")])
 
     def _parts(self, x: Array) -> tuple[Array, Array, float, Array]:
-        values, B = np.exp(x), self.count
-        gamma = values[-B:] if self.only_discounts else x[-B:]
-        return values[: 2 * B].reshape(2, B), values[2 * B : 2 * B + 2], values[-B - 1], gamma
+        """The shapes, their rates, lambda and gamma."""
+        *logs, gamma = np.split(x, np.cumsum([2 * self.count, 2, 1]))
+        shapes, rates, size = map(np.exp, logs)
+        return shapes.reshape(2, -1), rates, size.item(), np.exp(gamma) if self.only_discounts else gamma
 
     def _impacts(self, shapes: Array, gamma: Array) -> Array:
         return (gamma * kumaraswamy(self.knots, *shapes)).ravel("F")
 
-    def _energy(self, x: Array) -> float:
+    def _neg_log_density(self, x: Array) -> float:
         (shapes, rates, size, gamma), (precision, score) = self._parts(x), self.likelihood
         impacts, unit, scaled = self._impacts(shapes, gamma), gamma / size, shapes * rates[:, None]
         log_prior = np.sum(np.log(unit) - unit if self.only_discounts else -np.log(size) - unit**2 / 2)
@@ -66,7 +68,7 @@ class Knots:
         """From the log likelihood's curvature and slope at the present impacts."""
         self.likelihood = self.quadratic(precision, score, self.impacts)
         unit = np.r_[np.full(2 * self.count + 3, 0.3), np.full(self.count, 0.3 if self.only_discounts else 0.03)]
-        self._x = modes.minimum(self._energy, self._x, unit, np.full(len(unit), 4))
+        self._x = modes.minimum(self._neg_log_density, self._x, unit, np.full(len(unit), 4))
         shapes, *_, gamma = self._parts(self._x)
         self.impacts = self._impacts(shapes, gamma)
 
@@ -78,7 +80,7 @@ class Knots:
     @property
     def inputs(self) -> dict[str, Any]:
         shapes = slice(-self.count)
-        covariance = modes.covariance(self._energy, self._x, np.full(len(self._x), 0.004))
+        covariance = modes.covariance(self._neg_log_density, self._x, np.full(len(self._x), 0.004))
         return {
             "Q": _KNOTS,
             "log_knots": np.log(self.knots[:-1]),

@@ -62,7 +62,7 @@ class _Linear:
             sigma, np.r_[regression.sale_prior[0], level, np.zeros_like(extras)], precision
         )
 
-    def energy(self, x: Array) -> float:
+    def neg_log_density(self, x: Array) -> float:
         sigma, ratios, smooth_sd = self.parts(x)
         scales = {"sigma": [sigma], "tau": sigma * ratios, "smooth_sd": smooth_sd}
         return self.conditional(x).deviance / 2 - scale_log_prior(self.regression.priors, scales)
@@ -80,7 +80,7 @@ class Prefit:
         for _ in range(_ROUNDS):
             self.fitted_at, discount = self.knots.impacts, np.exp(-self.knots.hats @ self.knots.impacts)
             self.linear = linear = _Linear(regression, tree, discount, np.zeros((len(y), 0)))
-            scales = modes.minimum(linear.energy, scales, unit, np.full(len(scales), 8))
+            scales = modes.minimum(linear.neg_log_density, scales, unit, np.full(len(scales), 8))
             # The fitted values, with each area's mean residual shrunk by the sum of the levels' variances.
             coef, ratios = linear.conditional(scales).mean, linear.parts(scales)[1]
             value = (design.X @ coef[:K])[design.order] + coef[K] - regression.moments.x_mean @ coef[:K]
@@ -89,7 +89,7 @@ class Prefit:
             self.joint = _Linear(regression, tree, discount, -(discount * value)[:, None] * self.knots.hats)
             changes = self._changes(scales)
             self.knots.refit(changes.precision, changes.precision @ changes.mean)
-        self.scales, self.sd = scales, np.sqrt(np.diag(modes.covariance(linear.energy, scales, unit)))
+        self.scales, self.sd = scales, np.sqrt(np.diag(modes.covariance(linear.neg_log_density, scales, unit)))
 
     def _changes(self, scales: Array) -> Split:
         """Of the impacts, from those at which the model was made linear."""
@@ -115,7 +115,7 @@ class Prefit:
         table = modes.scale_map(best, self.sd, np.minimum(linear_widths, best))
         # A tensor product's margin may have a long shelf down to zero. The spread must let one path cross it.
         for k in range(1 + len(ratios), len(best)):
-            values, share = modes.profile(linear.energy, self.scales, k, self.sd[k])
+            values, share = modes.profile(linear.neg_log_density, self.scales, k, self.sd[k])
             x = np.arcsinh(values / table[2, k])
             table[:2, k] = share @ x, 1.35 * np.sqrt(share @ (x - share @ x) ** 2)
         return table

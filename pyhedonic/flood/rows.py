@@ -10,7 +10,8 @@ from pyhedonic.arrays import Array, as_csr
 from pyhedonic.flood.bands import Banded
 
 SHARES = ("share_start", "log_share", "exposed", "shares_of")
-NAMES = ("chunking", "y_chunked", "coordinates", "directions", "group", "sales_by_area", "first_sale", *SHARES)
+_COUNTS = ("n_chunks", "chunk_rows", "n_groups", "n_directions")
+NAMES = (*_COUNTS, "y_chunked", "coordinates", "directions", "group", "sales_by_area", "first_sale", *SHARES)
 _CHUNK = 256
 
 
@@ -51,7 +52,7 @@ def inputs(regression: Banded) -> dict[str, Any]:
     y = np.zeros(len(coordinates))
     y[place] = design.y[order]
     return {
-        "chunking": np.array([sum(chunks), size, len(groups), rank]),
+        **dict(zip(_COUNTS, (sum(chunks), size, len(groups), rank), strict=True)),
         "y_chunked": y,
         "coordinates": coordinates.reshape(-1, size, rank),
         "directions": directions.reshape(-1, X.shape[1]),

@@ -37,7 +37,7 @@ def rings(
         codes, distinct = pd.factorize(column)
         group = pd.factorize(group * len(distinct) + codes)[0]
         totals.append([np.bincount(group, values)[group] for values in (wet, size, wet > 0, wet < size)])
-    totals = [*totals[bool(by) :], [wet, size, wet > 0, wet < size]]
+    totals = [*(totals[1:] if by else totals), [wet, size, wet > 0, wet < size]]
     shares = {}
     for level, outer, inner in zip(levels, totals, totals[1:], strict=False):
         flooded, whole, any_wet, any_dry = (a - b for a, b in zip(outer, inner, strict=True))

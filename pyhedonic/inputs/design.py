@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pyhedonic.arrays import Array
+from pyhedonic.arrays import Array, any_of
 from pyhedonic.errors import InputError, listing, warn
 from pyhedonic.inputs import areas as area_input
 from pyhedonic.inputs import arithmetic, columns, geometry, ids, kinds, screening, terms
@@ -130,7 +130,7 @@ def outline(known: pd.DataFrame) -> pd.DataFrame:
 def _row_faults(table: pd.DataFrame, parts: Sequence[Part]) -> columns.Faults:
     """Missing cells and, in the other rows, terms that have no finite value."""
     faults = columns.missing(table)
-    whole = ~np.any([np.zeros(len(table), dtype=bool), *faults.values()], axis=0)
+    whole = ~any_of(faults.values(), len(table))
     for part in parts:
         for fault, rows in part.faults(table[whole] if faults else table).items():
             faults[fault] = np.zeros(len(table), dtype=bool)

@@ -90,20 +90,23 @@ def _own_geometry(table: pd.DataFrame) -> gpd.GeoSeries | None:
     return table if isinstance(table, gpd.GeoSeries) else None
 
 
+def coordinate_order(names: list[str]) -> list[int]:
+    """Where lon and lat are among these names, or else whichever of x and y are."""
+    folded = [str(name).casefold() for name in names]
+    return degree_order(names) or [folded.index(axis) for axis in "xy" if axis in folded]
+
+
 def find_coordinates(table: pd.DataFrame) -> tuple[Array, bool] | None:
     """A point for each row, from its geometry or from lon/lat or x/y columns, and whether they are degrees."""
     if (own := _own_geometry(table)) is not None:
         return shapely.bounds(own.array).reshape(-1, 2, 2).mean(axis=1), bool(own.crs and own.crs.is_geographic)
     names = list(table.columns)
-    folded = [str(name).casefold() for name in names]
-    degrees = degree_order(names)
-    pair = degrees or [folded.index(axis) for axis in "xy" if axis in folded]
-    if len(pair) < 2:
+    if len(pair := coordinate_order(names)) < 2:
         return None
     axes = columns.take(table, [names[position] for position in pair], "rows")
     for _, axis in axes.items():
         columns.require_numeric(axis)
-    return axes.to_numpy(dtype=float), bool(degrees)
+    return axes.to_numpy(dtype=float), bool(degree_order(names))
 
 
 def with_coordinates(table: pd.DataFrame, wanted: list[str]) -> pd.DataFrame:

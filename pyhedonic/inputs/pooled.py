@@ -238,7 +238,7 @@ class Steps(Pooled):
         return [Entries.of(_key(np.zeros(len(x)), nodes), weights)]
 
     def label(self, scale: int, first: int, second: int) -> str:
-        return f"{self.state['first'] + second:g}"
+        return f"node {self.state['first'] + second:g}"
 
 
 class Lattices(Pooled):

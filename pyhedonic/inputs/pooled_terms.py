@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
-from pyhedonic.arrays import Array
+from pyhedonic.arrays import Array, at_most
 from pyhedonic.errors import InputError, listing, require_choice
 from pyhedonic.inputs import columns, ids, kinds, smooths
 from pyhedonic.inputs.pooled import KINDS, PER_YEAR, periods
@@ -113,9 +113,12 @@ def trend(date: Any, *, by: Any = None, every: str | None = None, _state: State)
 
 def rw1(x: Any, *, _state: State) -> Array:
     """`rw1(x)`, an effect of each whole number that is a random step from the one before, as for a grade."""
-    values = smooths.covariates((x,), _state, fitting := not _state)
+    column = pd.Series(x)
+    if column.dtype.kind == "M":
+        raise InputError(f"{column.name!r} holds dates, and rw1() takes whole numbers. Use trend().")
+    values = smooths.covariates((column,), _state, fitting := not _state)
     if fitting:
-        name, low, high = pd.Series(x).name, values.min(), values.max()
+        name, low, high = column.name, values.min(), values.max()
         if (fractions := np.unique(values[values % 1 != 0])).size:
             raise InputError(f"{name!r} holds {listing(fractions, most=3)}. rw1() takes whole numbers; use s().")
         if high - low > _MOST_STEPS:
@@ -133,9 +136,9 @@ def _spacings(points: Array, finest: float | None, coarser: int, in_metres: bool
     """From a third or so of the extent, down to a cell that holds about ten sales' places, or some steps `coarser`."""
     places = np.unique(points, axis=0)
     if finest is None:
-        sample = places[:: -(-len(places) // 5000)]
+        sample = at_most(places, 5000)
         finest = 1.8 * float(np.median(KDTree(places).query(sample, min(11, len(places)))[0][:, -1]))
-        finest = max(finest, _FINEST * in_metres) * 3**coarser
+        finest = max(finest, _FINEST if in_metres else 0) * 3**coarser
     elif not (isinstance(finest, int | float) and finest > 0):
         raise InputError(f"spacing is {finest!r}. Give the distance between the finest nodes, in metres.")
     require_within("nodes across a field", int(np.ptp(places, axis=0).max() / finest))

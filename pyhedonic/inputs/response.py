@@ -3,6 +3,7 @@
 import ast
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -66,9 +67,14 @@ def _peel_affine(node: ast.expr) -> tuple[float, float, ast.expr]:
     return a * factor, a * shift + b, inner
 
 
+class Affine(NamedTuple):
+    factor: float = 1.0
+    shift: float = 0.0
+
+
 @dataclass(frozen=True)
 class Response:
-    """y = outer[0] * link(inner[0] * quantity + inner[1]) + outer[1].
+    """y = outer.factor * link(inner.factor * quantity + inner.shift) + outer.shift.
 
     The quantity is what is left when no more can be undone: usually a column, or else an
     expression such as `price / floor_area`.
@@ -76,20 +82,20 @@ class Response:
 
     expression: Expression
     link: str
-    outer: tuple[float, float]
-    inner: tuple[float, float]
+    outer: Affine
+    inner: Affine
     core: ast.expr
 
     @classmethod
     def of(cls, expression: Expression) -> Response:
         factor, shift, node = _peel_affine(expression.tree)
         if declared := _declared_log(node):
-            return cls(expression, "log", (factor / math.log(declared[0]), shift), (1.0, 0.0), declared[1])
+            return cls(expression, "log", Affine(factor / math.log(declared[0]), shift), Affine(), declared[1])
         if (call := _call(node)) and call[0] in _LINKS:
             link, outside, inside = _LINKS[call[0]]
             a, b, core = _peel_affine(call[1])
-            return cls(expression, link, (factor * outside, shift), (a, b + inside), core)
-        return cls(expression, "identity", (factor, shift), (1.0, 0.0), node)
+            return cls(expression, link, Affine(factor * outside, shift), Affine(a, b + inside), core)
+        return cls(expression, "identity", Affine(factor, shift), Affine(), node)
 
     @property
     def name(self) -> str:
@@ -133,37 +139,37 @@ class Response:
 
     def invert(self, y: Array) -> Array:
         """The quantity that gives y."""
-        x = (y - self.outer[1]) / self.outer[0]
+        x = (y - self.outer.shift) / self.outer.factor
         x = np.exp(x) if self.is_log else np.maximum(x, 0) ** 2 if self.link == "sqrt" else x
-        return (x - self.inner[1]) / self.inner[0]
+        return (x - self.inner.shift) / self.inner.factor
 
     @property
     def unit(self) -> float:
         """How far y moves when the link of the bare quantity moves by 1."""
-        return abs(self.outer[0]) * abs(self.inner[0]) ** {"log": 0, "sqrt": 0.5, "identity": 1}[self.link]
+        return abs(self.outer.factor) * abs(self.inner.factor) ** {"log": 0, "sqrt": 0.5, "identity": 1}[self.link]
 
     @property
     def farthest(self) -> float:
         """The largest error in y that a sale can have."""
-        return FARTHEST * abs(self.outer[0]) if self.is_log else math.inf
+        return FARTHEST * abs(self.outer.factor) if self.is_log else math.inf
 
     @property
     def is_proportional(self) -> bool:
         """Whether a change in y multiplies the price, as far as a shift of 1 inside the log allows."""
-        return self.is_log and abs(self.inner[1]) <= 1
+        return self.is_log and abs(self.inner.shift) <= 1
 
     def expected(self, mean: Array, variance: Array) -> Array:
         """The mean of the quantity when y has these moments and, for a log, is normal."""
-        m, v = (mean - self.outer[1]) / self.outer[0], variance / self.outer[0] ** 2
+        m, v = (mean - self.outer.shift) / self.outer.factor, variance / self.outer.factor**2
         x = np.exp(m + v / 2) if self.is_log else m**2 + v if self.link == "sqrt" else m
-        return (x - self.inner[1]) / self.inner[0]
+        return (x - self.inner.shift) / self.inner.factor
 
     def log_jacobian(self, y: Array) -> Array:
         """log |dy / d quantity|, which puts a density of y on the scale of the quantity."""
-        x = (y - self.outer[1]) / self.outer[0]
+        x = (y - self.outer.shift) / self.outer.factor
         slope = -x if self.is_log else -np.log(2 * x) if self.link == "sqrt" else np.zeros_like(x)
-        return slope + math.log(abs(self.outer[0] * self.inner[0]))
+        return slope + math.log(abs(self.outer.factor * self.inner.factor))
 
     def percent(self, effect: Array) -> Array:
         """An effect on a log response, as a percent of the price."""
-        return 100 * np.expm1(effect / self.outer[0])
+        return 100 * np.expm1(effect / self.outer.factor)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from pyhedonic.arrays import Array
+from pyhedonic.arrays import Array, at_most
 from pyhedonic.errors import listing
 from pyhedonic.inputs.columns import Faults
 from pyhedonic.inputs.response import FARTHEST, Response
@@ -24,7 +24,7 @@ def _middle(log_price: Array) -> float:
 
 def _expected(log_price: Array, X: TermMatrix, order: Array) -> Array:
     """A ridge regression with Tukey's biweights, on a sample. It starts from a level that deeds cannot move."""
-    rows = order[:: -(-len(order) // _SAMPLE)]
+    rows = at_most(order, _SAMPLE)
     x, middle = X[rows], _middle(log_price)
     origin, unit = np.median(x, axis=0), x.std(axis=0).clip(1e-300)
     x, y = np.c_[(x - origin) / unit, np.ones(len(rows))], log_price[rows] - middle

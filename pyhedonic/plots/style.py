@@ -87,7 +87,7 @@ def as_effect(axis: Axis, response: Response, what: str) -> None:
     if not response.is_proportional:
         axis.set_label_text(f"{what} ({text(response.expression.text)})")
         return
-    axis.set_major_locator(_RoundValues(response.outer[0], 0))
+    axis.set_major_locator(_RoundValues(response.outer.factor, 0))
     axis.set_major_formatter(
         FuncFormatter(lambda y, _: f"{np.round(response.percent(y), 6):+,g}%" if abs(y) > 1e-9 else "0")
     )
@@ -96,9 +96,11 @@ def as_effect(axis: Axis, response: Response, what: str) -> None:
 
 def as_price(axis: Axis, response: Response, what: str = "") -> None:
     """Label an axis of y: in the price's own units, where y is its log."""
-    logged = response.is_proportional and response.is_invertible and response.inner[0] > 0
+    logged = response.is_proportional and response.is_invertible and response.inner.factor > 0
     if logged:
-        ticks = _RoundValues(response.outer[0], response.outer[1] + response.outer[0] * np.log(response.inner[0]))
+        ticks = _RoundValues(
+            response.outer.factor, response.outer.shift + response.outer.factor * np.log(response.inner.factor)
+        )
         axis.set_major_locator(ticks)
         axis.set_major_formatter(FuncFormatter(lambda y, _: number(ticks.x(y))))
     axis.set_label_text(f"{what} {text(response.name if logged else response.expression.text)}".strip())

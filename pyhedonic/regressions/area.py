@@ -109,8 +109,8 @@ class AreaRegression(AreaCriteria):
         return needs | ({"nested areas": "enclosing"} if self.outer else {})
 
     @property
-    def _is_beyond_reach(self) -> bool:
-        """Whether spatial effects would change their shape by more than a change of variables can follow."""
+    def _has_funnel(self) -> bool:
+        """Whether the area effects would change their shape by more than a change of variables can follow."""
         mode = self.prefit.mode
         lowest = mode.best.ratio * np.exp(-3 * mode.sd[RATIO])
         tau_may_vanish = mode.sd[RATIO] > 0.25 and lowest < mode.noise_ratio / 2
@@ -120,8 +120,8 @@ class AreaRegression(AreaCriteria):
         return bool(tau_may_vanish or sigma_trades_with_tau or bends or (is_sparse and stan_inputs.follows_rho(mode)))
 
     @property
-    def obstacle(self) -> str:
-        if not self._is_beyond_reach:
+    def likely_cause(self) -> str:
+        if not self._has_funnel:
             return ""
         if self.sparse_scales:
             return "The sales cannot tell the area effects from the other terms: use fewer, or the model 'hedonic'."
@@ -137,25 +137,25 @@ class AreaRegression(AreaCriteria):
         mode = self.prefit.mode
         if self.sparse_scales:
             return tuning.capped(dimension, scales) if dimension - scales > 1000 else tuning.adapted(dimension)
-        if self._is_beyond_reach and self.effects.spatial:
+        if self._has_funnel and self.effects.spatial:
             return tuning.adapted(dimension) | {"adapt_delta": 0.97}  # larger steps would only diverge
-        if self._is_beyond_reach and not integrate_u:
+        if self._has_funnel and not integrate_u:
             return tuning.adapted(dimension)
         if self.bands or self.effects.shrunk or mode.sd[OTHERS].max(initial=0) > _UNDETERMINED:
             return tuning.adapted(dimension)
         return tuning.static(dimension, loose=np.r_[mode.sd[RATIO], mode.sd[OTHERS]].max() > stan_inputs.LOOSE)
 
     def route(self, tuned: bool = True, marginal: bool = True) -> Route:
-        if marginal and self._is_beyond_reach and (integrated := self.marginal_route()):
+        if marginal and self._has_funnel and (integrated := self.marginal_route()):
             return integrated
         mode = self.prefit.mode
         integrate_u = self.has_moments and self.effects.random and self.collapsed.is_diagonal
         inputs = dict(self.change_of_variables(True) if integrate_u else self._maps)
         inputs["integrate_u"] = int(integrate_u)
         if self.has_moments:
-            inputs |= stan_inputs.fewer_rows(self.moments)
+            inputs |= self.moments.fewer_rows()
         # Every digit costs time. rho needs one more for each 9 that it starts with, and a loose tau may be tiny.
         least = 6 + int(abs(mode.x[RHO]) / 2.5) + (2 if mode.sd[RATIO] > stan_inputs.LOOSE else 0)
-        scales, dimension = len(inputs["hyper_map"]), len(inputs["hyper_map"]) + len(inputs["centre"])
+        scales, dimension = inputs["n_hyper"], inputs["n_hyper"] + inputs["n_unknowns"]
         settings = self._settings(dimension, scales, integrate_u) if tuned else tuning.adapted(dimension)
         return Route(settings | {"sig_figs": self.digits(of_sd=2, least=least)}, None, inputs)

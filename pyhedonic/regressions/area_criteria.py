@@ -128,12 +128,14 @@ class AreaCriteria(AreaEquations):
         if self.effects.random:
             scales.append(draws["tau"])
             scores.append(self.blocks[-1].field.score(*self.split(draws), rho) / draws["tau"] ** 2)
-        force, (pencil, products) = collapsed.A.T @ message.h - np.concatenate(scores), collapsed.reweighted
+        gradient, (pencil, products) = collapsed.A.T @ message.h - np.concatenate(scores), collapsed.reweighted
         weights = np.array(collapsed.weights(scales, rho))[1:]
 
         def integral(k: int) -> float:
             factor = pencil.factor(0, *weights[:, k], added=products @ message.P[:, k])
-            return float(force[:, k] @ factor.solve(force[:, k]) - factor.log_det() + len(force) * np.log(2 * np.pi))
+            return float(
+                gradient[:, k] @ factor.solve(gradient[:, k]) - factor.log_det() + len(gradient) * np.log(2 * np.pi)
+            )
 
         return self.log_effects(draws) + np.array(list(in_threads(integral, range(len(rho))))) / 2
 

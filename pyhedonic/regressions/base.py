@@ -228,7 +228,7 @@ class Regression(ABC):
         return {}
 
     @property
-    def obstacle(self) -> str:
+    def likely_cause(self) -> str:
         """What in the data is likely to defeat the sampler, and what to do about it."""
         return ""
 
@@ -251,6 +251,10 @@ class Regression(ABC):
             "smooth_sd": ("penalty", list(self.penalty.columns)),
             "alpha": ("area", self.design.areas.ids),
         }
+
+    @property
+    def eigenvector_names(self) -> list[str]:
+        return list(self.axes()["delta"][1]) if "delta" in self.axes() else []
 
     @property
     def idle(self) -> list[str]:

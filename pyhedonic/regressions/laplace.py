@@ -35,7 +35,7 @@ def _reweighted(mode: Mode, size: int, rng: np.random.Generator) -> tuple[Array,
     points, wider = np.tile(mode.x, (size, 1)), _WIDER ** min(1, 3 / mode.used.sum())
     points[:, mode.used] += wider * z @ np.linalg.cholesky(mode.covariance[np.ix_(mode.used, mode.used)]).T
     points = points.clip(mode.x - 7, mode.x + 7)
-    return points, scores, _weights(np.sum(z**2, axis=1) / 2 - [mode.energy(x) for x in points])
+    return points, scores, _weights(np.sum(z**2, axis=1) / 2 - [mode.neg_log_density(x) for x in points])
 
 
 def _stratified(mode: Mode, size: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:

@@ -68,7 +68,7 @@ class _Table:
             exact = self.mode.reduce(at)
             deviances = [r.condition(at.noise, *prior).deviance for r in (exact, self._unpacked(entries, exact))]
             errors.append(np.ptp(deviances) / 2)
-            energies.append(self.mode.energy(x))
+            energies.append(self.mode.neg_log_density(x))
         weights = np.exp(np.minimum(0, 3 + min(energies) - np.array(energies) + errors))
         return bool(np.max(weights * errors) < _TOLERANCE)
 

@@ -74,8 +74,8 @@ class Mode:
     def _stand_at(self, x: Array) -> None:
         self.x, self.best = np.where(self.used, x, 0), self.variances(x)
 
-    def _own_energy(self, x: Array) -> float:
-        return self.energy(self._place @ x)
+    def _used_neg_log_density(self, x: Array) -> float:
+        return self.neg_log_density(self._place @ x)
 
     def search(self, start: Array | None = None, widely: bool = False) -> Mode:
         starts = [self.x if start is None else start]
@@ -83,8 +83,12 @@ class Mode:
             moves = np.diag(self._by_place(noise=2, ratio=4, rho=6, others=4))[: OTHERS.start + self.sizes["tau_outer"]]
             starts += list(starts[0] + moves[self.used[: len(moves)]])
         reach = self._by_place(noise=20, ratio=14, rho=12, others=8)
-        found = [modes.find_mode(self._own_energy, *np.array([s, self.unit, reach]) @ self._place) for s in starts]
-        x, covariance = min(found, key=lambda mode: self._own_energy(mode[0]) - np.linalg.slogdet(mode[1])[1] / 2)
+        found = [
+            modes.find_mode(self._used_neg_log_density, *np.array([s, self.unit, reach]) @ self._place) for s in starts
+        ]
+        x, covariance = min(
+            found, key=lambda mode: self._used_neg_log_density(mode[0]) - np.linalg.slogdet(mode[1])[1] / 2
+        )
         self._stand_at(self._place @ x)
         self.covariance = self._place @ covariance @ self._place.T
         return self
@@ -103,13 +107,17 @@ class Mode:
         reach = self._by_place(noise=0.5, ratio=3, rho=3, others=3)
         self.unit[blocks], reach[blocks] = expansion.sd, 1.0
         self._stand_at(
-            self._place @ modes.minimum(self._own_energy, *np.array([self.x, self.unit, reach]) @ self._place)
+            self._place @ modes.minimum(self._used_neg_log_density, *np.array([self.x, self.unit, reach]) @ self._place)
         )
         return origin
 
     @cached_property
     def covariance(self) -> Array:
-        return self._place @ modes.covariance(self._own_energy, self.x[self.used], self.unit[self.used]) @ self._place.T
+        return (
+            self._place
+            @ modes.covariance(self._used_neg_log_density, self.x[self.used], self.unit[self.used])
+            @ self._place.T
+        )
 
     @property
     def sd(self) -> Array:
@@ -165,7 +173,7 @@ class Mode:
     def conditional(self, at: Variances) -> Conditional:
         return self.reduce(at).condition(at.noise, *self.prior(at))
 
-    def energy(self, x: Array) -> float:
+    def neg_log_density(self, x: Array) -> float:
         at = self.variances(x)
         log_prior = scale_log_prior(self.priors, {"sigma": [at.noise], "tau": [at.tau]} | at.scales)
         if self.effects.spatial:
@@ -175,7 +183,7 @@ class Mode:
 
     @cached_property
     def profiles(self) -> list[tuple[Array, Array]]:
-        return [modes.profile(self.energy, self.x, k, self.sd[k]) for k in range(len(self.x))[OTHERS]]
+        return [modes.profile(self.neg_log_density, self.x, k, self.sd[k]) for k in range(len(self.x))[OTHERS]]
 
     def means(self, at: Variances) -> tuple[Array, Array]:
         """The coefficients and the effects."""
@@ -232,7 +240,7 @@ class Prefit:
                 move = (mode.x - start) / mode.unit
                 if (is_gaussian or count > 3) and (np.abs(move).max() < 0.5 or move @ move < 0.15 * (len(move) - 12)):
                     return cls(mode, rows.tails)
-                # Two such may also overshoot each other by turns.
+                # A coordinate that reverses direction has overshot, so its steps are halved.
                 damping = np.where(move * last < -0.5 * last**2, damping / 2, np.minimum(1.5 * damping, 1))
                 start, last = start + damping * (mode.x - start), move
             if not is_gaussian:

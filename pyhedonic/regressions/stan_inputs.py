@@ -1,21 +1,21 @@
-"""What the area programs need beyond the model's data: the constants of their change of variables, and fewer rows."""
+"""The constants of the area programs' change of variables, from a pre-fit's Gaussian unknowns."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
-from pyhedonic.algebra import modes
-from pyhedonic.algebra.change_of_variables import ChangeOfVariables, Gaussian, Group
+from pyhedonic.algebra.change_of_variables import CONSTANT, DATA, ChangeOfVariables, Gaussian, Group
 from pyhedonic.algebra.fields import SAR
-from pyhedonic.algebra.moments import Moments
 from pyhedonic.arrays import Array
-from pyhedonic.regressions.prefit import NOISE, OTHERS, RATIO, RHO, Mode, Prefit
+from pyhedonic.regressions.hyper_map import hyper_map
+from pyhedonic.regressions.prefit import OTHERS, RATIO, RHO, Mode, Prefit
 
 NAMES = (
-    "sizes", "hyper_map", "centre", "conditional_map", "mode_map", "stretch_map", "dense_map", "diagonal_map",
+    "n_hyper", "n_unknowns", "n_weights", "n_dense", "n_modes", "n_links", "n_unrotated", "n_rotated",
+    "hyper_map", "centre", "conditional_map", "mode_map", "stretch_map", "dense_map", "diagonal_map",
     "sparse_map", "rotation_map", "inverse_counts", "typical_ratios",
 )  # fmt: skip
 # tau is loose past this sd of its log, which is about 25 effective parameters.
@@ -28,19 +28,8 @@ _DENSE, DENSE_IF_LOOSE = 120, 1000
 _DENSE_TERMS = 64  # or, beside sparse terms, this many more than the coefficients
 _MOST_ROTATED = 2500
 _EIGENVALUE_BINS = 8
-# Places among Stan's `precision_weights`.
-_CONSTANT, _DATA, _AREA, _OTHERS = 0, 1, [2, 3, 4], 5
-
-
-def fewer_rows(moments: Moments) -> dict[str, Any]:
-    """Rows with the sales' normal likelihood: each area's mean, and a few around one of them for the within scatter."""
-    (J, K), host = moments.X_mean.shape, int(moments.n.argmax())
-    share = moments.n[host] / (K + 3)
-    means = np.c_[moments.X_mean + moments.x_mean, moments.y_mean]
-    rows = np.r_[means, means[host] + linalg.helmert(K + 2).T @ moments.within / np.sqrt(share)]
-    count = np.r_[np.where(np.arange(J) == host, share, moments.n), np.full(K + 2, share)]
-    area = np.r_[np.arange(J), np.full(K + 2, host)]
-    return {"N": len(rows), "y": rows[:, -1], "X": rows[:, :-1], "area": area + 1, "count": count}
+# Places among Stan's `precision_weights`, after `CONSTANT` and `DATA`.
+_AREA, _OTHERS = [2, 3, 4], 5
 
 
 def follows_rho(mode: Mode) -> bool:
@@ -84,16 +73,16 @@ class _Unknowns:
         collapsed, n = self.collapsed, self.collapsed.moments.n
         contrast, B = np.r_[collapsed.pilot - self.coef, 1], collapsed.outside
         if integrate_u:
-            self.pieces[_DATA], self.scores[_DATA] = (
+            self.pieces[DATA], self.scores[DATA] = (
                 self._padded(collapsed.within[:-1, :-1]),
                 (collapsed.within @ contrast)[:-1],
             )
         else:
             cross, effects = sparse.csr_array(collapsed.cross[:, :-1]), self.x[self.P :]
             parts = [[sparse.csr_array(collapsed.total[:-1, :-1]), cross.T], [cross, collapsed.information]]
-            self.pieces[_DATA] = sparse.block_array(parts, format="csr")
+            self.pieces[DATA] = sparse.block_array(parts, format="csr")
             scores = (collapsed.total @ contrast - effects @ collapsed.cross)[:-1], collapsed.cross @ contrast
-            self.scores[_DATA] = np.r_[scores[0], scores[1] - collapsed.information @ effects]
+            self.scores[DATA] = np.r_[scores[0], scores[1] - collapsed.information @ effects]
         if integrate_u:  # an area's mean then has a variance of its own, for which three typical counts stand
             sold = np.flatnonzero(n)[np.argsort(n[n > 0], kind="stable")]
             for k, areas in enumerate(np.array_split(sold, 3)):
@@ -146,8 +135,8 @@ class _Unknowns:
         free = np.setdiff1d(np.arange(self.P), np.concatenate([[-1], *(group.members for group in self.groups)]))
         fixed = np.zeros(self.D)
         fixed[free] = precision[free]
-        self.pieces[_CONSTANT] = sparse.diags_array(fixed, format="csr")
-        self.scores[_CONSTANT] = fixed * (np.pad(mean, (0, self.D - self.P)) - self.x)
+        self.pieces[CONSTANT] = sparse.diags_array(fixed, format="csr")
+        self.scores[CONSTANT] = fixed * (np.pad(mean, (0, self.D - self.P)) - self.x)
         self._free = Group(free, _AREA, False)
 
     def _area_effects(self) -> None:
@@ -243,67 +232,6 @@ class _Unknowns:
         return sparse.csr_array(sparse.vstack([sparse.csr_array(head)[: -len(terms)], alpha]))
 
 
-def _pooling(mode: Mode) -> tuple[float, float]:
-    """The ratio at which tau is lost in the noise, and how far the noise gives way to tau.
-
-    They match the log-determinant near the mode to trade * N log(ratio^2 + width^2), as it is for equal counts.
-    """
-    centre, step = mode.x.copy(), 0.02 * np.eye(len(mode.x))[RATIO]
-    centre[RATIO] = np.log(ratio := max(mode.best.ratio, 0.03 * mode.noise_ratio))
-    rise = np.diff([mode.log_det(mode.variances(centre + k * step)) for k in (-1, 0, 1)]).clip(1e-300)
-    share = float(np.clip(1 - np.log(rise[1] / rise[0]) / 0.04, 1e-4, 0.999))
-    return ratio * np.sqrt(1 / share - 1), min(1, rise.mean() / 0.04 / share / mode.collapsed.moments.count)
-
-
-def _hyper_map(prefit: Prefit, linear_widths: Array) -> Array:
-    """For `hyperparameters_jacobian`. `linear_widths` are those of the other scales, as shares of their modes."""
-    mode, axes = prefit.mode, np.eye(len(prefit.mode.x))
-    linear_width, trade = _pooling(mode) if mode.effects.random else (1.0, 0.0)
-
-    def pooled(x: Array) -> float:
-        return float(np.log(np.hypot(np.exp(x[RATIO]) if mode.effects.random else 0, linear_width)))
-
-    # Stan's coordinates are the search's less a multiple of the log pooled ratio, which takes their correlation away.
-    covariance, rate, slopes = (
-        mode.covariance,
-        mode.best.ratio**2 / (mode.best.ratio**2 + linear_width**2),
-        -trade * axes[NOISE],
-    )
-    if mode.effects.spatial:  # where tau is loose, the curvature at the mode says little of this
-        variance = covariance[RATIO, RATIO]
-        slopes[RHO] = covariance[RATIO, RHO] / variance / rate / (1 + (variance / 0.16) ** 2)
-    shear = axes - np.outer(slopes * rate, axes[RATIO])
-    centre, sd = mode.x - slopes * pooled(mode.x), np.sqrt(np.diag(shear @ covariance @ shear.T))
-    table, tail_rows = np.zeros((len(sd), 6)), np.zeros((0, 6))
-    if prefit.tails:
-        means, joint = prefit.tails
-        spreads, follows = np.sqrt(np.diag(joint))[1:], np.linalg.solve(joint[1:, 1:], joint[0, 1:])
-        tail_rows = np.column_stack([means[1:], spreads, np.zeros((len(spreads), 3)), follows * spreads])
-        sd[NOISE] *= np.sqrt((joint[0, 0] - follows @ joint[0, 1:]) * 2 * mode.collapsed.count)
-    values = np.exp(centre)
-    table[:, :3] = modes.scale_map(
-        values, sd, np.r_[values[NOISE] / 4, mode.noise_ratio, 1, linear_widths * values[OTHERS]]
-    ).T
-    for row, (scales, share) in zip(table[OTHERS], mode.profiles, strict=True):
-        x = np.arcsinh(scales / row[2])
-        # The density is even in x. Where it is still high at zero, its two sides are one.
-        density = share / np.gradient(x)
-        joined = density[0] > 0.02 * density.max()
-        row[0] = 0 if joined else share @ x
-        row[1] = 1.1 * np.sqrt(share @ (x - row[0]) ** 2)
-    table[:, 3], table[NOISE, 4] = slopes, linear_width
-    if mode.effects.spatial:
-        # The skew takes the cubic term out of the log density, which has a long tail towards rho = 1.
-        below, above = (mode.energy(mode.x + sign * sd[RHO] * axes[RHO]) for sign in (-1, 1))
-        skew = np.clip(2 * (below - above), -0.5, 0.5)
-        table[RHO, :3] = centre[RHO] + skew * sd[RHO] / 2, sd[RHO], skew
-    if mode.regression.sparse_scales:  # beside a field these have long tails, and steps are small enough to spare
-        table[[RATIO, RHO], 1] *= 1.6
-        tail_rows[:, [1, 5]] *= 1.6
-    order = [k for k in (NOISE, RATIO, *range(len(sd))[OTHERS], RHO) if mode.used[k]]
-    return np.r_[table[order], tail_rows]
-
-
 def change_of_variables(prefit: Prefit, integrate_u: bool, scores: Iterable[Array] = ()) -> dict[str, Any]:
     """Each of the further `scores` has a weight of its own, which is zero at the mode."""
     unknowns, sizes = _Unknowns(prefit.mode, integrate_u), prefit.mode.sizes
@@ -326,10 +254,10 @@ def change_of_variables(prefit: Prefit, integrate_u: bool, scores: Iterable[Arra
             1e-3,
         ]
     inputs = change.inputs(unknowns.to_stan()[:, unknowns.order], gaussian.mode) | {
-        "hyper_map": _hyper_map(prefit, np.array(linear_widths))
+        "hyper_map": hyper_map(prefit, np.array(linear_widths))
     }
     return inputs | {
-        "sizes": [len(inputs["hyper_map"]), *inputs["sizes"]],
+        "n_hyper": len(inputs["hyper_map"]),
         "inverse_counts": unknowns.inverse_counts,
         "typical_ratios": unknowns.typical_ratios,
     }

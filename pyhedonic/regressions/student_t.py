@@ -73,7 +73,7 @@ class StudentTRegression(AreaRegression):
         nodes, shares = special.roots_hermitenorm(5)
         spread_out, shares = mean[:, None] + sd[:, None] * nodes, shares / shares.sum()
 
-        def energy(x: Array) -> float:
+        def neg_log_density(x: Array) -> float:
             shape = skew_t.unpacked(x)
             expected = skew_t.log_density(spread_out, shape).sum(axis=0) @ shares
             return float(-expected - x[1] - sum(listed(priors, n)[0].log_density(shape[n]) for n in self.shape_names))
@@ -81,10 +81,12 @@ class StudentTRegression(AreaRegression):
         size = 1 + len(self.shape_names)
         unit = np.minimum(0.5, np.array([1, 6, 1][:size]) / np.sqrt(len(mean)))
         guess = np.log([0.85 * np.hypot(mean, sd).mean(), 3, 1][:size])
-        mode, covariance = modes.find_mode(energy, start[0] if start else guess, unit, np.array([4, 4, 0.4][:size]))
+        mode, covariance = modes.find_mode(
+            neg_log_density, start[0] if start else guess, unit, np.array([4, 4, 0.4][:size])
+        )
         # The density is skewed towards a large nu, so each side's spread is measured on that side.
         ridge = covariance[1] / np.sqrt(covariance[1, 1])
-        rises = np.array([energy(mode + step * ridge) for step in (-3, 3)]) - energy(mode)
+        rises = np.array([neg_log_density(mode + step * ridge) for step in (-3, 3)]) - neg_log_density(mode)
         below, above = np.sqrt(4.5 / rises.clip(1.5, 13.5))
         mode = mode + np.sqrt(2 / np.pi) * (above - below) * ridge  # the mean and variance of a split normal
         tails = mode, covariance + ((1 - 2 / np.pi) * (above - below) ** 2 + above * below - 1) * np.outer(ridge, ridge)

@@ -10,6 +10,7 @@ import matplotlib.pyplot as plt
 import pandas as pd
 
 from pyhedonic import accuracy, flood, plots
+from pyhedonic.arrays import at_most
 from pyhedonic.errors import DataWarning, InputError
 from pyhedonic.files import FilePath, require_writable
 from pyhedonic.plots.checks import price_scatter
@@ -61,7 +62,7 @@ def _most(fit: Fit, rows: int) -> int:
 
 def _marginal_effects(fit: Fit) -> Iterator[Item]:
     design, tables = fit.regression.design, []
-    homes = design.sales.iloc[design.order[:: -(-len(design.y) // _most(fit, _HOMES))]]
+    homes = design.sales.iloc[at_most(design.order, _most(fit, _HOMES))]
     for variable in usual_variables(design):
         with suppress(InputError):  # a column that cannot be moved by its usual step
             move = move_of(design, variable, quoted=True)

@@ -100,8 +100,8 @@ class Diagnostics:
             "Ask for more draws.": not self.chains_agree,
             f"{'Tail' if self.ess_tail < self.ess else 'Bulk'} ESS is {self.least_ess:.0f} for {slowest}, under "
             f"{needed}: its interval is imprecise. Ask for more draws.": self.least_ess < needed,
-            f"{self.divergences:,} draws diverged: estimates may be biased. Try adapt_delta=0.99, or a "
-            "simpler model.": self.divergences > 0,
+            f"{self.divergences:,} draws diverged: estimates may be biased. Try adapt_delta=0.99 (without "
+            "n_steps), or a simpler model.": self.divergences > 0,
             f"{self.at_max_depth:,} draws reached the greatest tree depth: sampling is inefficient. "
             "Raise max_treedepth.": self.at_max_depth > 0,
             f"E-BFMI is {self.e_bfmi:.2f}, under {E_BFMI_LIMIT}: the tails may be unexplored. Try tighter "

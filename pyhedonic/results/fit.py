@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pyhedonic.arrays import Array
+from pyhedonic.arrays import Array, at_most
 from pyhedonic.errors import InputError, require_choice
 from pyhedonic.files import FilePath
 from pyhedonic.inputs import columns
@@ -92,7 +92,7 @@ class Fit(FitState):
         else:
             effects = self._replicator("A marginal effect", self.record.seed).effects
             every = [name for name in usual_variables(design) if name not in design.formula.area.columns]
-            rows = design.sales.iloc[design.order[:: -(-len(design.y) // _OWN_HOMES)]]
+            rows = design.sales.iloc[at_most(design.order, _OWN_HOMES)]
         targets = Targets(self.regression, rows if homes is None else homes, None)
         return marginal.marginal_effects(targets, effects, self.posterior, names or every, step, others)
 
@@ -214,9 +214,9 @@ class Fit(FitState):
             found = triage.Triage.of(self.regression, triage.dated(design, sales, as_of), areas, others)
             usable = found.whole()
             if usable.any() or not len(usable):
-                return found.spread(self.predict(found.table[usable], areas, prob, as_of=as_of), usable)
+                return found.among_all_rows(self.predict(found.table[usable], areas, prob, as_of=as_of), usable)
             names = ["median", "lower", "upper", "new_area", "extrapolated", "status"]
-            return found.spread(pd.DataFrame(columns=names, dtype=float).astype({"status": object}), usable)
+            return found.among_all_rows(pd.DataFrame(columns=names, dtype=float).astype({"status": object}), usable)
         targets = Targets(self.regression, sales, areas, as_of=as_of)
         if self.has_stock_equations:
             return predict.quantiles(targets, self._draws, prob)

@@ -11,7 +11,7 @@ from pyhedonic.inputs.terms import TermMatrix
 from pyhedonic.regressions.base import Draws, Regression
 
 SAMPLE = ("chain", "draw")
-LEVELS = ("intercept", "alpha", "alpha_outer")
+INTERCEPTS = ("intercept", "alpha", "alpha_outer")
 # A program's variables by sale, and their groups.
 BY_SALE = {"log_lik": "log_likelihood", "y_rep": "posterior_predictive"}
 # The posterior's order: what is read first comes first, and variables of a user's own program follow.
@@ -60,7 +60,7 @@ def in_user_units(regression: Regression, variables: dict[str, Array], centred: 
     if beta is None or beta.shape[2:] != (X.dense.width,):
         return dict(variables)
     shift, axes, moved = beta @ regression.moments.x_mean, regression.axes(), {}
-    for name in LEVELS if centred else ():
+    for name in INTERCEPTS if centred else ():
         shape = (len(axes[name][1]),) if name in axes else ()
         if name in variables and variables[name].shape[2:] == shape:
             moved[name] = variables[name] - (shift[..., None] if shape else shift)

@@ -53,7 +53,7 @@ def location_columns(design: Design, chosen: str | Sequence[str] | None) -> list
     return [n for n in names if n in pair + named or _within_share(design.sales[n], design.area) < bound]
 
 
-def _stand_ins(design: Design, location: list[str], unsold: Array) -> pd.DataFrame | None:
+def _nearest_locations(design: Design, location: list[str], unsold: Array) -> pd.DataFrame | None:
     """A location for each area with no sale: that of a sale in the nearest area, with its own coordinates."""
     geometry = design.areas.geometry
     if geometry is None or (geometry.isna() | geometry.is_empty).any():
@@ -90,9 +90,9 @@ def level_terms(regression: Regression, location: list[str], draws: Draws, seed:
         return X @ coef[: dense.width]
     placed, unsold = dense.columns_of(part), np.flatnonzero(moments.n == 0)
     own, wide = [name for name in part.columns if name not in location], design.X.columns_of(part)[len(placed) :]
-    stand_ins = _stand_ins(design, location, unsold) if len(unsold) and not design.X.outdated else None
+    borrowed = _nearest_locations(design, location, unsold) if len(unsold) and not design.X.outdated else None
     X[:, placed] += moments.X_mean[:, placed]
-    if stand_ins is None:
+    if borrowed is None:
         rest[unsold] = np.nan
     if design.X.outdated:
         return (np.nan if own else 1) * X @ coef + rest
@@ -102,7 +102,7 @@ def level_terms(regression: Regression, location: list[str], draws: Draws, seed:
     count = int(np.clip(_ROWS // size, 16, _HOMES)) if own or len(wide) else 1
     homes = design.sales[own].iloc[design.order].sort_values(own, kind="stable")
     homes = homes.iloc[((np.arange(count) + 0.5) / count * len(homes)).astype(int)]
-    places = pd.concat([design.sales[location].iloc[design.order], stand_ins])
+    places = pd.concat([design.sales[location].iloc[design.order], borrowed])
     starts, n = np.r_[0, np.cumsum(moments.n[:-1])].astype(int), moments.n.astype(int).clip(1)
     starts[unsold], effects = len(design.y) + np.arange(len(unsold)), coef[wide]
     for chosen in (areas[block] for block in blocks(len(areas), count * (len(placed) + 32), 1 << 22)):

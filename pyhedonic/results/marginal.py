@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from pyhedonic.arrays import Array, blocks
+from pyhedonic.arrays import Array, at_most, blocks
 from pyhedonic.errors import InputError, suggest
 from pyhedonic.inputs.response import Response
 from pyhedonic.regressions.area import AreaRegression
@@ -74,7 +74,7 @@ def stock_effects(draws: Draws, seed: int, targets: Targets, move: Move) -> Arra
         total, sums = price.sum(axis=0), []
         for setting in range(1, len(move.labels) + 1):
             step = shift(rows, None, setting)
-            if len(step) == 1 and response.is_log and not response.inner[1]:
+            if len(step) == 1 and response.is_log and not response.inner.shift:
                 percent = response.percent(step[0])
                 sums.append([len(rows) * percent, total * percent / 100])
             else:
@@ -123,7 +123,7 @@ def _mean_percent(response: Response, change: Change, k: int, weight: Array, coe
     """
     pieces = blocks(change.groups, min(len(coef), 256))
     probes = np.c_[coef.mean(axis=1), coef[:, [0, -1]] - coef.mean(axis=1, keepdims=True)]
-    sizes = np.concatenate([change.difference(k, rows) @ probes for rows in pieces]) / response.outer[0]
+    sizes = np.concatenate([change.difference(k, rows) @ probes for rows in pieces]) / response.outer.factor
     cells = (sizes - sizes.min(axis=0)) // np.maximum(_CELL, np.ptp(sizes, axis=0) / _MOST_CELLS)
     bins = pd.factorize(np.ravel_multi_index(cells.astype(int).T, (_MOST_CELLS + 1,) * 3))[0]
     shares = sparse.csc_array((weight / weight.sum(), (bins, np.arange(len(bins)))))
@@ -140,7 +140,7 @@ def quoted_percents(regression: Regression, draws: Draws) -> dict[str, tuple[Arr
     A column with spillovers, or one that cannot be moved, has none.
     """
     design, found = regression.design, {}
-    sales = design.sales.iloc[design.order[:: -(-len(design.y) // _SALES)]]
+    sales = design.sales.iloc[at_most(design.order, _SALES)]
     sides = {
         "beta": (design.X, sales, np.ones(len(sales)), draws["coef"], design.formula.area),
         "gamma": (design.area_terms, design.areas.table, regression.moments.n, draws.get("gamma"), design.formula.sale),

@@ -11,7 +11,7 @@ from pyhedonic.arrays import Array, blocks
 from pyhedonic.threads import in_threads
 
 
-def _scores(values: Array, order: Array, table: Array) -> Array:
+def _rank_normalised(values: Array, order: Array, table: Array) -> Array:
     """Normal scores of each row's ranks. Ties, as from a rejected proposal, share their mean rank."""
     flat = (order + values.shape[1] * np.arange(len(values))[:, None]).ravel()
     ordered = values.ravel()[flat]
@@ -66,8 +66,8 @@ def mixing(draws: Array) -> Array:
         order = np.argsort(values, axis=1)
         median = np.take_along_axis(values, order[:, total // 2 - 1 : total // 2 + 1], axis=1).mean(axis=1)
         folded = np.abs(values - median[:, None])
-        bulk = _scores(values, order, table).reshape(split.shape)
-        tail = _scores(folded, np.argsort(folded, axis=1), table).reshape(split.shape)
+        bulk = _rank_normalised(values, order, table).reshape(split.shape)
+        tail = _rank_normalised(folded, np.argsort(folded, axis=1), table).reshape(split.shape)
         with np.errstate(divide="ignore", invalid="ignore"):
             ends = np.take_along_axis(values, order[:, [int(0.05 * (total - 1)), int(0.95 * (total - 1))]], axis=1)
             if length % 2:  # the middle draws count here

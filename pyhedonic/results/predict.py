@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special
 
 from pyhedonic.algebra import skew_t
-from pyhedonic.arrays import Array
+from pyhedonic.arrays import Array, at_most
 from pyhedonic.limits import require_within
 from pyhedonic.regressions.base import NOISE_PREFIX, Draws, Regression
 from pyhedonic.results import uninformed
@@ -43,8 +43,8 @@ def _as_mixture(targets: Targets, draws: Draws, shares: list[float]) -> Callable
     # Spread evenly over the ranks of sigma, on which the quantiles depend most.
     ranks = ((np.arange(_COMPONENTS) + 0.5) * len(draws["sigma"]) / _COMPONENTS).astype(int)
     chosen = np.unique(np.argsort(draws["sigma"], kind="stable")[ranks])
-    stand_ins = {name: v[..., chosen] for name, v in draws.items() if v.ndim == 1 or name in _NOISE}
-    noise = regression.error_variances(stand_ins)
+    mixture_draws = {name: v[..., chosen] for name, v in draws.items() if v.ndim == 1 or name in _NOISE}
+    noise = regression.error_variances(mixture_draws)
 
     def work(rows: Array) -> Array:
         value, extra = targets.moments(draws, rows)
@@ -58,7 +58,9 @@ def _as_mixture(targets: Targets, draws: Draws, shares: list[float]) -> Callable
         few -= few.mean(axis=1, keepdims=True)
         stretch = np.sqrt(np.einsum("rs,rs->r", value, value) / value.shape[1] / few.var(axis=1).clip(1e-300))
         mean = centre + stretch[:, None] * few
-        variance = noise * targets.spread(stand_ins, rows, 0) ** 2 + (extra[:, chosen] if extra.size > 1 else extra)
+        variance = noise * targets.error_scale(mixture_draws, rows, 0) ** 2 + (
+            extra[:, chosen] if extra.size > 1 else extra
+        )
         y = np.array([_mixture_quantile(mean, np.sqrt(variance), share) for share in shares])
         if not regression.normal_errors:
             reach = response.farthest + 3 * np.sqrt(mean.var(axis=1) + np.mean(extra, axis=1))
@@ -73,16 +75,16 @@ def _under_skew(targets: Targets, draws: Draws, shares: list[float]) -> Callable
     """The same but for the mean. A row's expected y, and the log of its errors' scale, are taken as normal."""
     regression, response = targets.regression, targets.regression.design.formula.response
     predictive = skew_t.Predictive(draws, shares, doubtful=bool(targets.noise.width))
-    stand_ins = {name: v[..., :: -(-v.shape[-1] // _COMPONENTS)].copy() for name, v in draws.items() if name in _NOISE}
+    mixture_draws = {name: at_most(v.T, _COMPONENTS).T.copy() for name, v in draws.items() if name in _NOISE}
 
     def work(rows: Array) -> Array:
         value, extra = targets.moments(draws, rows)
         value = regression.flooded(value, draws, targets.exposure[rows])[0]
         centre, sd = value.mean(axis=1), np.sqrt(value.var(axis=1) + extra.mean(axis=1))
         log_spread, doubt = np.zeros((2, len(rows)))
-        if (spreads := regression.log_spread(stand_ins, targets.noise, rows)) is not None:
+        if (spreads := regression.log_spread(mixture_draws, targets.noise, rows)) is not None:
             unknown = uninformed.variance(
-                uninformed.of_terms(regression, stand_ins, targets.noise, targets.noise.weights(rows), NOISE_PREFIX)
+                uninformed.of_terms(regression, mixture_draws, targets.noise, targets.noise.weights(rows), NOISE_PREFIX)
             )
             log_spread, doubt = spreads.mean(axis=1), np.sqrt(spreads.var(axis=1) + unknown.mean(axis=1))
         reach = response.farthest + 3 * sd
@@ -117,7 +119,7 @@ def sample(targets: Targets, draws: Draws, seed: int | None, shared_seed: int) -
 
     prices, rng = np.empty((len(targets.table), len(draws["sigma"]))), np.random.default_rng(seed)
     for rows, value in targets.map(expected, draws):
-        local = {**draws, "sigma": draws["sigma"] * targets.spread(draws, rows, shared_seed)}
+        local = {**draws, "sigma": draws["sigma"] * targets.error_scale(draws, rows, shared_seed)}
         with np.errstate(over="ignore"):
             prices[rows] = response.invert(value + regression.errors(local, len(rows), rng))
     return prices

@@ -65,7 +65,9 @@ class FittedTerm:
         if state["kind"] == "levels":
             levels = np.unique(seen[:, : len(state["groups"])], axis=0)
             return np.c_[levels, np.full(len(levels), state["centre"] + 1)] if self.has_slopes else levels
-        count = seen.shape[1] - self.has_slopes
+        if state["kind"] == "steps":
+            return state["first"] + np.arange(state["last"] + 1.0)[:, None]
+        count = seen.shape[1] - 1 if self.has_slopes else seen.shape[1]
         if count > 6:
             raise InputError(f"{self.smooth.name} has too many columns for a grid. Give its points in `at`.")
         axes = list(np.linspace(seen.min(axis=0), seen.max(axis=0), _GRID.get(count, 5)).T[:count])
@@ -90,7 +92,10 @@ def contribution(term: FittedTerm, posterior: xr.Dataset, at: pd.DataFrame | Non
     design, smooth, coords = term.regression.design, term.smooth, {}
     if at is None:
         points = term.grid()
-        labels, shown = np.arange(len(points)), smooth.arguments[: points.shape[1] - term.has_slopes]
+        labels, shown = (
+            np.arange(len(points)),
+            smooth.arguments[: points.shape[1] - 1 if term.has_slopes else points.shape[1]],
+        )
         coords = {name: ("point", coordinate(smooth.shown(k, points[:, k]))) for k, name in enumerate(shown)}
     else:
         own = next(e for e in term.terms.part.expressions if e.text == smooth.name)

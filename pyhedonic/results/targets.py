@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyhedonic.arrays import Array, blocks
+from pyhedonic.arrays import Array, any_of, blocks
 from pyhedonic.errors import InputError, listing
 from pyhedonic.inputs import areas as area_input
 from pyhedonic.inputs import columns, ids
@@ -52,7 +52,7 @@ def _beyond(fitted: TermMatrix, seen: pd.DataFrame, new: TermMatrix, rows: pd.Da
             values, known = (np.asarray(expression.evaluate(part, table)) for table in (rows, seen))
             if known.ndim == 1 and known.dtype.kind in "if":
                 whole = whole | outside(values, known)
-        whole = whole & ~np.any([np.zeros(len(rows), dtype=bool), *own.values()], axis=0)
+        whole = whole & ~any_of(own.values(), len(rows))
         for name in names:
             new_level = pooled and (name in groups or not groups)
             fault = f"{name} has a new level" if new_level else f"{name} is out of range"
@@ -250,7 +250,7 @@ class Targets:
     def fresh(self, draws: Draws, rows: Array, seed: int) -> Array:
         return uninformed.drawn(self._unknown(draws, rows, self.X.weights(rows)), seed)
 
-    def spread(self, draws: Draws, rows: Array, seed: int) -> Array | float:
+    def error_scale(self, draws: Draws, rows: Array, seed: int) -> Array | float:
         """Each row's scale of errors, over sigma."""
         if (log_spread := self.regression.log_spread(draws, self.noise, rows)) is None:
             return 1.0

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyhedonic.arrays import Array
+from pyhedonic.arrays import Array, any_of
 from pyhedonic.errors import InputError
 from pyhedonic.inputs import areas as area_input
 from pyhedonic.inputs import columns, kinds
@@ -83,7 +83,7 @@ class Triage:
     def whole(self, names: list[str] | None = None) -> Array:
         """The rows with no gap, in these columns or in any."""
         gaps = [rows for name, rows in self.gaps.items() if names is None or name in names]
-        return ~np.any([np.zeros(len(self.table), dtype=bool), *gaps], axis=0)
+        return ~any_of(gaps, len(self.table))
 
     def convert(self, name: str, fitted: pd.Series | None) -> None:
         column = kinds.stored(self.table[name])
@@ -159,7 +159,7 @@ class Triage:
             found._check_terms(terms, known)
         return found
 
-    def spread(self, valued: pd.DataFrame, rows: Array) -> pd.DataFrame:
+    def among_all_rows(self, valued: pd.DataFrame, rows: Array) -> pd.DataFrame:
         """Some rows' results among all the rows. The others have no value, and each has its faults in `status`."""
         result = valued.set_axis(np.flatnonzero(rows)).reindex(range(len(rows)))
         flags = {name: result[name].eq(True) for name in ("new_area", "extrapolated")}

@@ -15,6 +15,7 @@ from pyhedonic.errors import StanError
 from pyhedonic.files import scratch_folder
 from pyhedonic.stan.program import Program
 from pyhedonic.stan.sampler import read_variables, write_data
+from pyhedonic.stan.toolchain import is_fault
 
 # The variables of a `parameters` block in their order, with the draws on the last axis.
 Parameters = Mapping[str, Array]
@@ -44,7 +45,7 @@ def _run(
         run = subprocess.run(
             [executable, *method, *files], cwd=folder, capture_output=True, text=True, errors="replace"
         )
-        said = [line for line in (run.stderr + run.stdout).splitlines() if "xception" in line or "rror" in line]
+        said = [line for line in (run.stderr + run.stdout).splitlines() if is_fault(line)]
         if not run.returncode and not said:
             found = read_variables([folder / "output.csv"], count, wanted.__contains__)
             return {name: np.moveaxis(values[0], 0, -1) for name, values in found.items()}

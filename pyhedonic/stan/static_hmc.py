@@ -4,6 +4,7 @@ import re
 import subprocess
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from numbers import Integral, Real
 from pathlib import Path
 from threading import TIMEOUT_MAX, Timer
 from typing import Any
@@ -13,18 +14,19 @@ from tqdm.auto import tqdm
 
 from pyhedonic.arrays import Array
 from pyhedonic.errors import InputError
+from pyhedonic.stan.toolchain import is_fault
 from pyhedonic.stan.tuning import STATIC_OPTIONS
 
 _JITTER = 0.1  # of the step size, so that no direction comes back to its start on every path
 
 
 def require_options(options: Mapping[str, Any]) -> None:
-    is_number = all(isinstance(value, int | float) for value in (options.get("step_size"), options.get("inits", 0)))
-    if not (
-        is_number and isinstance(options["n_steps"], int) and options["n_steps"] > 0 and set(options) <= STATIC_OPTIONS
-    ):
+    least = {"n_steps": 1, "thin": 1, "iter_warmup": 0}
+    counts = all(isinstance(options[k], Integral) and options[k] >= least[k] for k in least if k in options)
+    numbers = all(isinstance(value, Real) for value in (options.get("step_size"), options.get("inits", 0)))
+    if not (counts and numbers and options["step_size"] > 0 and set(options) <= STATIC_OPTIONS):
         raise InputError(
-            f"Static HMC cannot take {dict(options)}. Give a whole number for n_steps and a number for step_size, and "
+            f"Static HMC cannot take {dict(options)}. Give a whole number for n_steps and a positive step_size, and "
             "beside those only iter_warmup, thin or a number for inits. To adapt the steps, leave n_steps out."
         )
 
@@ -34,7 +36,7 @@ def _arguments(chain: int, output: Path, options: Mapping[str, Any]) -> list[str
     return [
         f"id={chain}", f"init={options.get('inits', 2)}", "random", f"seed={options['seed']}",
         "data", f"file={options['data']}",
-        "output", f"file={output}", f"sig_figs={options.get('sig_figs', 8)}", f"refresh={options['refresh'] or 100}",
+        "output", f"file={output}", f"sig_figs={options['sig_figs']}", f"refresh={options['refresh'] or 100}",
         "method=sample", f"num_warmup={options['iter_warmup']}", f"num_samples={options['iter_sampling']}",
         f"thin={options.get('thin', 1)}", "adapt", "engaged=0",
         "algorithm=hmc", "metric=unit_e", f"stepsize={step}", f"stepsize_jitter={_JITTER}",
@@ -55,17 +57,18 @@ def run_chains(executable: Path, options: Mapping[str, Any]) -> list[str]:
             stderr=subprocess.STDOUT, text=True, errors="replace",
         ) as process:  # fmt: skip
             (timer := Timer(options.get("timeout") or TIMEOUT_MAX, process.kill)).start()
-            for line in process.stdout or ():
-                if options.get("show_console"):
-                    print(f"Chain [{chain}] {line}", end="")
-                if done := re.match(r"Iteration: *(\d+)", line):
-                    bar.update(int(done[1]) - bar.n)
-                elif re.search("Exception|[Ee]rror", line):
-                    said.append(line)
-            timed_out = timer.finished.is_set()
-            timer.cancel()
-        if timed_out:
-            raise TimeoutError(f"chain {chain} took over {options['timeout']} seconds")
+            try:
+                for line in process.stdout or ():
+                    if options.get("show_console"):
+                        print(f"Chain [{chain}] {line}", end="")
+                    if done := re.match(r"Iteration: *(\d+)", line):
+                        bar.update(int(done[1]) - bar.n)
+                    elif is_fault(line):
+                        said.append(line)
+                if timer.finished.is_set():
+                    raise TimeoutError(f"chain {chain} took over {options['timeout']} seconds")
+            finally:
+                timer.cancel()
         if process.returncode:
             raise RuntimeError("".join(said))
         return str(output)

@@ -32,6 +32,11 @@ def announce(message: str) -> None:
     print(f"pyhedonic: {message}", file=sys.stderr, flush=True)
 
 
+def is_fault(line: str) -> bool:
+    """Whether a line that a built program printed reports one."""
+    return bool(re.search("[Ee]xception|[Ee]rror|not a valid", line))
+
+
 def cache_dir() -> Path:
     """$PYHEDONIC_CACHE, or else the user's cache folder."""
     folder = Path(os.environ.get("PYHEDONIC_CACHE") or platformdirs.user_cache_dir("pyhedonic"))

@@ -46,7 +46,7 @@ def static(dimension: int, loose: bool) -> Settings:
 def capped(dimension: int, scales: int) -> Settings:
     """An adapted step, and a tree that is meant to reach its depth: a path near pi is otherwise doubled in vain.
 
-    Dozens of scales, most of them loose, leave a step of a third the size.
+    With over 24 scales the adapted step size is about a third as large, so the tree is deeper.
     """
     depth = 6 if scales > 24 else 4 if dimension < 2500 else 5
     return adapted(dimension) | {"adapt_delta": 0.9, "max_treedepth": depth, CAPPED: True}

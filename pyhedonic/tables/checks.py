@@ -73,7 +73,7 @@ def _point_estimates(fit: Fit) -> tuple[dict[str, Array], Array]:
         pieces = blocks(len(design.y), design.X.dense.width + 32)
         return parts, np.concatenate([regression.residuals(means, rows)[0][:, 0] for rows in pieces])
     result = reml(fit)
-    vectors = regression.axes().get("delta", ("", []))[1]
+    vectors = regression.eigenvector_names
     delta = result.coefficients["estimate"].to_numpy()[len(result.coefficients) - len(vectors) :, None]
     exact = regression.effect_parts(means | {"delta": delta}) | {"u": result.effects.to_numpy()[:, None]}
     return {name: exact[name][:, 0] for name in parts}, result.residuals.to_numpy()

@@ -65,7 +65,7 @@ def reml(fit: Fit) -> Reml:
     if lagged := regression.effects.lagged:  # W of a constant is that constant, but for islands and unscaled weights
         sums = design.graph.sum(axis=1)
         shift = design.z_mean[[design.area_terms.names.index(name) for name in lagged]]
-        origin[-len(lagged) :] = shift * sums[0] * np.allclose(sums, sums[0])
+        origin[-len(lagged) :] = shift * sums[0] if np.allclose(sums, sums[0]) else 0
     to_raw = np.vstack([np.r_[-origin, 1], np.eye(len(slopes), len(slopes) + 1)])
     estimate, se = to_raw @ restricted.coef, np.sqrt(np.diag(to_raw @ restricted.covariance @ to_raw.T))
     table = {
@@ -75,7 +75,8 @@ def reml(fit: Fit) -> Reml:
         "p": 2 * stats.norm.sf(np.abs(estimate / se)),
     }
 
-    explained, count = slopes @ scatter[:-1, :-1] @ slopes / (moments.count - 1), len(estimate) + 1 + random
+    explained = slopes @ scatter[:-1, :-1] @ slopes / (moments.count - 1)
+    count = len(estimate) + (2 if random else 1)
     total = explained + restricted.tau**2 + restricted.sigma**2 if random else regression.y_sd**2
     statistics = {
         "sigma": restricted.sigma,

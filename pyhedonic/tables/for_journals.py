@@ -80,7 +80,7 @@ def _criteria(named: dict[str, Fit]) -> tuple[pd.DataFrame, bool]:
 
 
 def _likelihood(fit: Fit, digits: int) -> Cells:
-    result, vectors = reml(fit), len(fit.regression.axes().get("delta", ("", []))[1])
+    result, vectors = reml(fit), len(fit.regression.eigenvector_names)
     cells = {
         str(row): (_number(b, digits) + "*" * sum(p < a for a in (0.05, 0.01, 0.001)), f"({_number(se, digits)})")
         for row, b, se, _, p in result.coefficients.iloc[: len(result.coefficients) - vectors].itertuples()
@@ -131,7 +131,7 @@ def journal(
     estimates: dict[str, pd.DataFrame] = {}
     feet: dict[str, pd.DataFrame] = {}
     for name, fit in named.items():
-        design, vectors = fit.regression.design, len(fit.regression.axes().get("delta", ("", []))[1])
+        design, vectors = fit.regression.design, len(fit.regression.eigenvector_names)
         areas = len(design.areas) if len(design.areas) > 1 else 0
         counts = {"Sales": len(design.y), "Areas": areas, "Eigenvectors": vectors}
         foot = {label: (f"{count:,}", "") for label, count in counts.items() if count}

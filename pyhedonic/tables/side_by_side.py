@@ -27,7 +27,7 @@ def coefficients(fits: Fits, method: str = "posterior", prob: float = 0.9) -> pd
     def columns(fit: Fit) -> pd.DataFrame:
         if method == "posterior":
             return fit.summary(prob=prob)[["mean", "lower", "upper"]]
-        result, vectors = reml(fit), fit.regression.axes().get("delta", ("", []))[1]
+        result, vectors = reml(fit), fit.regression.eigenvector_names
         kept = result.coefficients.iloc[: len(result.coefficients) - len(vectors)]
         return pd.concat([kept[["estimate", "se"]], result.statistics.to_frame("estimate")])
 

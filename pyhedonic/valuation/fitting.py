@@ -21,6 +21,7 @@ from pyhedonic.valuation import steps as step_search
 from pyhedonic.valuation.cleaning import Sales
 from pyhedonic.valuation.recipe import Recipe, quoted
 from pyhedonic.valuation.rolls import LOW_STEP
+from pyhedonic.valuation.steps import STEP_NOTE
 
 _PILOT_SALES, _DRAWS = 20_000, 150
 # A price is a gross error if it is this many times, and this many of the usual errors, from the pilot's.
@@ -119,8 +120,7 @@ def fit(
     notes = [f"Set aside {unused.sum():,} of {len(unused):,} sales: {found.described}."] if unused.any() else []
     design.notes = (*map(warn, [*notes, *found.notes]), *design.notes)
     stepped = [
-        f"The {s.rows.sum():,} sales with {text[1:]} fetch about {np.exp(s.size):.2g} times the price of like ones."
-        for text, s in steps
+        f"The {s.rows.sum():,} sales with {text[1:]} fetch about {np.exp(s.size):.2g} {STEP_NOTE}." for text, s in steps
     ]
     seconds = result.record.seconds | {"prepare": result.record.seconds["prepare"] + prepared}
     result.record = replace(result.record, notes=(*stepped, *result.record.notes), seconds=seconds)

@@ -60,7 +60,7 @@ def market_change(fit: Fit, homes: pd.DataFrame, as_of: pd.Timestamp) -> Array:
     part = market_terms(design)
     coef = fit.draws_for("An index")["coef"][design.X.columns_of(part)].mean(axis=1)
     then = design.X.on(checked_rows(homes, part, design.known, "sales"), part)
-    return np.exp((_at(design, part, homes, as_of) @ coef - then @ coef) / design.formula.response.outer[0])
+    return np.exp((_at(design, part, homes, as_of) @ coef - then @ coef) / design.formula.response.outer.factor)
 
 
 def _groups(fit: Fit, homes: pd.DataFrame | None, by: str | None) -> tuple[pd.DataFrame, Array, pd.Index]:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
-from pyhedonic.arrays import Array, blocks
+from pyhedonic.arrays import Array, at_most, blocks
 from pyhedonic.inputs import geometry as geo
 from pyhedonic.inputs import ids, kinds, smooths
 from pyhedonic.threads import cores
@@ -16,8 +16,7 @@ _LEAST, _WAY = 0.03, 0.25
 
 def coordinates(names: list[str]) -> list[str]:
     """The two columns that place a home, if they are among these."""
-    folded = [str(name).casefold() for name in names]
-    pair = geo.degree_order(names) or [folded.index(axis) for axis in "xy" if axis in folded]
+    pair = geo.coordinate_order(names)
     pair = pair if len(pair) == 2 else geo.degree_order(names, affixed=True) or []
     return [names[k] for k in pair]
 
@@ -36,7 +35,7 @@ class Likeness:
             name: ids.labels(homes[name].unique()) for name in self._names if homes[name].dtype.kind not in "bifM"
         }
         self._levels |= {area: ids.labels(homes[area].unique())} if area else {}
-        sample = np.argsort(log_price, kind="stable")[:: -(-len(homes) // _SAMPLE)]
+        sample = at_most(np.argsort(log_price, kind="stable"), _SAMPLE)
         self._ranks = {
             name: np.sort(self._numbers(homes[name].iloc[sample])) for name in self._names if name not in self._levels
         }

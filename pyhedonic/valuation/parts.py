@@ -69,7 +69,7 @@ def explain(fit: Fit, home: pd.DataFrame | pd.Series, as_of: Any = None, prob: f
         parts[LOCATION] = parts.get(LOCATION, 0) + rest
     response, last = design.formula.response, [LOCATION, DATE]
     order = sorted(parts, key=lambda n: (n == TOGETHER, last.index(n) if n in last else 2, -abs(parts[n].mean())))
-    logs = np.array([np.log(response.invert(typical)), *(parts[name] / response.outer[0] for name in order)])
+    logs = np.array([np.log(response.invert(typical)), *(parts[name] / response.outer.factor for name in order)])
     ends = np.exp(np.quantile(logs, [(1 - prob) / 2, (1 + prob) / 2], axis=1))
     table = pd.DataFrame({"factor": np.exp(logs.mean(axis=1)), "lower": ends[0], "upper": ends[1]}, [TYPICAL, *order])
     valued = roll(fit, home, date, prob).iloc[0]

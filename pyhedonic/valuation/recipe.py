@@ -151,7 +151,7 @@ class Recipe:
     def _spacings(self) -> list[float]:
         """Of the field of levels, the other fields, and local trends: each as fine as its count of cells allows."""
         points, in_metres = self._plane
-        spacing, found = max(_FINEST * in_metres, np.ptp(points) / 3000), []
+        spacing, found = max(_FINEST if in_metres else 0, np.ptp(points) / 3000), []
         for most, sales in _CELLS:
             while self._cells(spacing).max() > min(most, max(len(points) / sales, 8)):
                 spacing *= 1.15

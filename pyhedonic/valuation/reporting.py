@@ -30,6 +30,7 @@ from pyhedonic.valuation.evidence import screen
 from pyhedonic.valuation.indices import index
 from pyhedonic.valuation.likeness import coordinates
 from pyhedonic.valuation.rolls import require_valuation, roll, valuation_date
+from pyhedonic.valuation.steps import STEP_NOTE
 
 _TRIM, _FEWEST, _ROWS_SHOWN, _DISTRICTS = 3.0, 20, 30, 14
 _NAMES = {"median_ratio": "level", "cod": "evenness", "prd": "PRD", "prb": "PRB"}
@@ -240,7 +241,7 @@ class _Report:
         if unused := 0 if fit.set_aside is None else len(fit.set_aside):
             assert fit.set_aside is not None
             yield page.table(fit.set_aside["reason"].value_counts().rename_axis(None).to_frame("Sales set aside"))
-        yield from (Item("note", note) for note in fit.notes if "times the price of like ones" in note)
+        yield from (Item("note", note) for note in fit.notes if STEP_NOTE in note)
         odd = screen(fit, 10)[unused:]
         yield Item("note", "These are the prices that it used and finds hardest to believe. Check their deeds.")
         shown = {"Date": odd[time].astype(str).str[:10], "Price": odd["price"].map(f"{self.currency}{{:,.0f}}".format)}

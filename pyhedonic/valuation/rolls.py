@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from pyhedonic.arrays import Array
+from pyhedonic.arrays import Array, at_most
 from pyhedonic.errors import InputError
 from pyhedonic.inputs import columns
 from pyhedonic.inputs.areas import WHOLE
@@ -72,7 +72,7 @@ class Filled:
         if fit.has_sales:
             like = likeness(fit, design.sales, design.formula.response.invert(design.y))
         else:
-            donors = table[whole][:: -(-whole.sum() // _MOST_DONORS)]
+            donors = table.iloc[at_most(np.flatnonzero(whole), _MOST_DONORS)]
             like = likeness(fit, donors, fit.predict(donors, as_of=as_of)["median"])
         rows = pd.DataFrame({name: table[name][~whole].mask(found.gaps[name][~whole]) for name in table})
         filled, placed = ~whole, np.isfinite(like.located(rows)).all(axis=1)
@@ -115,7 +115,7 @@ def _predicted(fit: Fit, homes: pd.DataFrame, prob: float, date: Any) -> pd.Data
     for step in (e for e in design.formula.sale.expressions if e.calls("I")):
         own = design.X.columns_of(Part([(step.text,)], [], []))
         if len(own) == 1 and any(isinstance(node, ast.Compare) for node in ast.walk(step.tree)):
-            factor = np.exp(fit.draws_for("A roll")["coef"][own].mean() / design.formula.response.outer[0])
+            factor = np.exp(fit.draws_for("A roll")["coef"][own].mean() / design.formula.response.outer.factor)
             if factor < LOW_STEP:
                 table = columns.take(triage.dated(design, homes, date), step.columns(), "parcels", like=design.known)
                 names = " and ".join(name for name in step.columns() if design.known[name].dtype.kind != "M")
@@ -141,4 +141,4 @@ def roll(fit: Fit, parcels: pd.DataFrame, as_of: Any = None, prob: float = 0.9) 
     parts = [_predicted(fit, rows.found.table[rows.whole], prob, date)] if rows.whole.any() else []
     parts += [_pooled(_predicted(fit, rows.copies, prob, date), prob)] if rows.filled.any() else []
     order = np.argsort(np.r_[np.flatnonzero(rows.whole), np.flatnonzero(rows.filled)])
-    return rows.found.spread(pd.concat(parts).iloc[order], valued).assign(filled=rows.filled)
+    return rows.found.among_all_rows(pd.concat(parts).iloc[order], valued).assign(filled=rows.filled)

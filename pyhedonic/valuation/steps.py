@@ -8,6 +8,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from pyhedonic.arrays import Array
 
+STEP_NOTE = "times the price of like ones"  # how the fit's note on a step ends
 _MOST, _FEWEST_SALES, _EVIDENT = 6, 12, 6.0
 # Far fewer, so that no ordinary sale is drawn into a step to make up its number.
 _LEAF = 5

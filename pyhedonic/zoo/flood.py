@@ -72,9 +72,9 @@ class Flood(AreaModel):
         if design.area_terms.names:
             raise InputError(f"{self.name} has no area terms. Move those after the '|' in among the sale terms.")
         response = design.formula.response
-        if self.log and response.outer[0] == 1 and response.inner[0] > 0 and not response.inner[1]:
+        if self.log and response.outer.factor == 1 and response.inner.factor > 0 and not response.inner.shift:
             return super().bind(design, priors, state)
-        if response.link != "identity" or response.outer[0] < 0 or response.outer[1]:
+        if response.link != "identity" or response.outer.factor < 0 or response.outer.shift:
             raise InputError(
                 f"The discount multiplies the price itself, so {self.name} cannot take {response.expression.text}. "
                 "Use the price per unit of floor area, or log(price)."

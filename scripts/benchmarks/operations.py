@@ -1,6 +1,7 @@
 """Seconds for each public operation on each model, through Python and the command line, on simulated sales."""
 
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -87,7 +88,9 @@ def command_line(model: Any, case: Case, folder: Path) -> None:
         ["report", "a.nc", "--out", "report.html"],
     ]
     asks = {words[0]: shell("-m", "pyhedonic", *words, folder=folder) for words in commands}
-    show(f"{model.name}, command line", seconds_of(asks))
+    asks["read"] = lambda: ph.read(folder / "sales.csv")
+    seconds, peak = seconds_of(asks), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
+    show(f"{model.name}, command line", seconds | {"largest process GB": round(peak, 2)})
 
 
 if __name__ == "__main__":
