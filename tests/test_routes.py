@@ -15,6 +15,7 @@ import pyhedonic as ph
 from pyhedonic.algebra import lookup
 from pyhedonic.regressions import marginal
 from pyhedonic.regressions.area import AreaRegression
+from pyhedonic.stan import tuning
 
 
 def program(fit):
@@ -145,6 +146,33 @@ def test_reruns_are_noted_and_can_be_replayed(monkeypatch, capfd):
     monkeypatch.setattr("pyhedonic.sampling._SMALL_WORK", 0)
     with pytest.warns(ph.ConvergenceWarning, match="Not sampled again"):
         assert "thin=2" in fit().notes[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("step_size, diverges", [(1.6, False), (5.0, True)])
+def test_static_steps_that_are_too_large_give_way_to_nuts(step_size, diverges, monkeypatch):
+    static = tuning.static
+    monkeypatch.setattr(tuning, "static", lambda *a, **k: static(*a, **k) | {"step_size": step_size, "n_steps": 2})
+    market = ph.simulate.market(sales=3000, areas=60, seed=1)
+    fit = ph.fit("hsar", market.formula, market.sales, market.areas, area="area", seed=1)
+    (note,) = fit.notes
+    assert fit.diagnostics.ok and "adapt_delta=0.97" in note and (", 0 divergences" not in note) == diverges
+    assert fit.idata["sample_stats"]["tree_depth"].min() > 0
+
+
+@pytest.mark.slow
+def test_static_hmc_honours_the_console_and_a_timeout(capfd):
+    static = partial(awkward("hsar").fit, n_steps=6, step_size=0.3, chains=1)
+    assert static(show_console=True).record.sampler.keys() == {"n_steps", "step_size", "iter_warmup", "inits"}
+    assert "Chain [1] Iteration:" in capfd.readouterr().out
+    with pytest.raises(ph.StanError, match=r"took over 0\.2 seconds"):
+        static(thin=1000, timeout=0.2)
+
+
+@pytest.mark.parametrize("options", [{}, {"step_size": 0}, {"step_size": 0.3, "adapt_delta": 0.9}, {"thin": None}])
+def test_static_hmc_refuses_what_it_cannot_use(options):
+    with pytest.raises(ph.InputError, match="Static HMC cannot take"):
+        awkward("hsar").fit(n_steps=5, **options)
 
 
 @pytest.mark.slow

@@ -62,6 +62,8 @@ def test_steps_are_a_random_walk_over_the_whole_numbers():
     np.testing.assert_allclose(variance_of_differences, np.abs(grades - grades[:, None]), atol=1e-9)
     with pytest.raises(ph.InputError, match=r"'grade' holds 1\.5.*whole numbers"):
         learned("rw1(grade)", sales / 2)
+    with pytest.raises(ph.InputError, match="'date' holds dates"):
+        learned("rw1(date)")
     with pytest.raises(ph.InputError, match="'grade' runs from 3 to 9999"):
         learned("rw1(grade)", sales.replace(9, 9999))
     assert covariance("rw1(grade)", pd.DataFrame({"grade": [9999]}), sales)[0].item() == pytest.approx(1006)
