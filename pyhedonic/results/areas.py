@@ -1,10 +1,12 @@
 """Results by area."""
 
+from typing import Any
+
 import geopandas as gpd
-import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pyhedonic.arrays import Array, blocks
 from pyhedonic.regressions.base import Draws, Regression
 from pyhedonic.results.labels import with_chains
 from pyhedonic.results.levels import level_terms
@@ -14,6 +16,22 @@ from pyhedonic.results.summary import interval
 def effects(regression: Regression, draws: Draws, posterior: xr.Dataset) -> xr.Dataset:
     parts = {"alpha": draws["alpha"].copy()} | regression.effect_parts(draws)
     return xr.Dataset({name: with_chains(v, posterior, area=regression.design.areas.ids) for name, v in parts.items()})
+
+
+def _levels(alpha: Array, level: Array, prob: float) -> dict[str, Array]:
+    """`level` comes without alpha, and is overwritten."""
+    level += alpha
+    ends = interval(level, prob)
+    columns = {"alpha": alpha.mean(axis=1), "level": level.mean(axis=1), "level_sd": level.std(axis=1, ddof=1)}
+    return columns | {"level_lower": ends["lower"], "level_upper": ends["upper"]}
+
+
+def _mean_parts(regression: Regression, draws: Draws) -> dict[str, Array]:
+    count, means = len(draws["sigma"]), dict[str, Any]()
+    for few in blocks(count, len(regression.design.areas)):
+        for name, part in regression.effect_parts({key: values[..., few] for key, values in draws.items()}).items():
+            means[name] = means.get(name, 0) + part.sum(axis=1) / count
+    return means
 
 
 def table(
@@ -27,12 +45,9 @@ def table(
         f"{name}_price": prices[name].to_numpy() for name in prices
     }
     if location is not None:
-        level = draws["alpha"] + level_terms(regression, location, draws, seed)
-        ends = interval(level, prob)
-        columns |= {"alpha": draws["alpha"].mean(axis=1), "level": level.mean(axis=1)}
-        columns |= {"level_sd": level.std(axis=1, ddof=1), "level_lower": ends["lower"], "level_upper": ends["upper"]}
+        columns |= _levels(draws["alpha"], level_terms(regression, location, draws, seed), prob)
     if has_parts:
-        columns |= {name: np.mean(part, axis=1) for name, part in regression.effect_parts(draws).items()}
+        columns |= _mean_parts(regression, draws)
     # A program's own variables, if they have one value an area.
     others = {
         name: v for name, v in draws.items() if name not in {"coef", "noise_coef", *regression.axes()} - {"alpha"}

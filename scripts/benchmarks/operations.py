@@ -1,10 +1,11 @@
 """Seconds for each public operation on each model, through Python and the command line, on simulated sales."""
 
 import os
-import resource
 import subprocess
 import sys
 import tempfile
+import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+import psutil
 from common import LEVELS, Case, checks, parser, peak_gb, show, simulated, timed
 
 import pyhedonic as ph
@@ -27,8 +29,18 @@ def seconds_of(asks: dict[str, Any]) -> dict[str, float]:
     return {name: round(timed(ask)[1], 2) for name, ask in asks.items()}
 
 
-def shell(*words: str, folder: Path | None = None) -> Any:
-    return lambda: subprocess.run([sys.executable, *words], cwd=folder, check=True, capture_output=True)
+def shell(*words: str, folder: Path | None = None, peaks: dict[str, float] | None = None) -> Any:
+    """`peaks` gets the most memory seen, by command. The kernel's own figure would include this process's."""
+
+    def run() -> None:
+        with psutil.Popen([sys.executable, *words], cwd=folder, stdout=subprocess.DEVNULL) as process:
+            while peaks is not None and process.poll() is None:
+                with suppress(psutil.Error):
+                    peaks[f"{words[2]} GB"] = max(peaks.get(f"{words[2]} GB", 0), process.memory_info().rss / 1e9)
+                time.sleep(0.02)
+        assert not process.returncode, words
+
+    return run
 
 
 def first_builds() -> None:
@@ -87,10 +99,10 @@ def command_line(model: Any, case: Case, folder: Path) -> None:
         ["compare", "a.nc"],
         ["report", "a.nc", "--out", "report.html"],
     ]
-    asks = {words[0]: shell("-m", "pyhedonic", *words, folder=folder) for words in commands}
+    peaks: dict[str, float] = {}
+    asks = {words[0]: shell("-m", "pyhedonic", *words, folder=folder, peaks=peaks) for words in commands}
     asks["read"] = lambda: ph.read(folder / "sales.csv")
-    seconds, peak = seconds_of(asks), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
-    show(f"{model.name}, command line", seconds | {"largest process GB": round(peak, 2)})
+    show(f"{model.name}, command line", seconds_of(asks) | peaks)
 
 
 if __name__ == "__main__":
