@@ -157,7 +157,8 @@ def test_a_mistake_gets_one_line_and_loses_nothing(arguments, message, folder):
 @pytest.mark.slow
 def test_demo(tmp_path):
     shown = succeed("demo", folder=tmp_path)
-    assert shown.count("All sampler checks passed") == 3 and shown.count("25,357 sales") == 3
+    assert shown.count("All sampler checks passed") == 1 and shown.count("These draws are approximate") == 2
+    assert shown.count("25,357 sales") == 3
     assert (
         "indirect" in shown
         and "dic_marginal" in shown

@@ -154,7 +154,7 @@ def test_static_steps_that_are_too_large_give_way_to_nuts(step_size, diverges, m
     static = tuning.static
     monkeypatch.setattr(tuning, "static", lambda *a, **k: static(*a, **k) | {"step_size": step_size, "n_steps": 2})
     market = ph.simulate.market(sales=3000, areas=60, seed=1)
-    fit = ph.fit("hsar", market.formula, market.sales, market.areas, area="area", seed=1)
+    fit = ph.fit("hsar", market.formula, market.sales, market.areas, area="area", seed=1, marginal=False)
     (note,) = fit.notes
     assert fit.diagnostics.ok and "adapt_delta=0.97" in note and (", 0 divergences" not in note) == diverges
     assert fit.idata["sample_stats"]["tree_depth"].min() > 0
