@@ -139,9 +139,8 @@ class AreaRegression(AreaCriteria):
             return tuning.capped(dimension, scales) if dimension - scales > 1000 else tuning.adapted(dimension)
         if self._has_funnel and self.effects.spatial:
             return tuning.adapted(dimension) | {"adapt_delta": 0.97}  # larger steps would only diverge
-        if self._has_funnel and not integrate_u:
-            return tuning.adapted(dimension)
-        if self.bands or self.effects.shrunk or mode.sd[OTHERS].max(initial=0) > _UNDETERMINED:
+        may_vanish = mode.sd[OTHERS].max(initial=0) > _UNDETERMINED
+        if self.bands or self.effects.shrunk or may_vanish or (self._has_funnel and not integrate_u):
             return tuning.adapted(dimension)
         return tuning.static(dimension, loose=np.r_[mode.sd[RATIO], mode.sd[OTHERS]].max() > stan_inputs.LOOSE)
 

@@ -254,7 +254,7 @@ class Regression(ABC):
 
     @property
     def eigenvector_names(self) -> list[str]:
-        return list(self.axes()["delta"][1]) if "delta" in self.axes() else []
+        return list(axis[1]) if (axis := self.axes().get("delta")) else []
 
     @property
     def idle(self) -> list[str]:
